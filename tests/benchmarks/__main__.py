@@ -11,11 +11,7 @@ ONEDNN = {"on": {"TF_ENABLE_ONEDNN_OPTS": "1"}, "off": {"TF_ENABLE_ONEDNN_OPTS":
 
 def benchmark_step():
     for size in (512, 64):
-        ours, peak = measure_case("training_cases.time_step", size)
-        for state, env in ONEDNN.items():
-            plain, plain_peak = measure_case("training_cases.time_plain_step", size, env=env)
-            print_speedup(f"step, {size} px, plain with oneDNN {state}", plain, ours)
-            print(f"  largest process: plain {plain_peak:.1f} GB, ours {peak:.1f} GB")
+        print_speedup(f"step, {size} px", *measure_case("training_cases.time_steps", size)[0])
 
 
 def benchmark_epoch():

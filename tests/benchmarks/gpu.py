@@ -1,4 +1,4 @@
-"""`make gpu`: time the paper's 25 runs on COVIDGR, then a training step against plain Keras.
+"""`make gpu`: time a training step against plain Keras, then the paper's 25 runs on COVIDGR.
 
 It writes the results and `gpu.json` into `--record`, and resumes. Other options go to
 `make paper`. With SLICER_AE_JIT=1, it does a dry run on a CPU.
@@ -36,6 +36,12 @@ def main():
     def count_fits():
         return len(list(options.out.glob("folds/*.npz")))
 
+    for size in options.sizes:
+        if (name := f"seconds per step, {size} px") not in figures:
+            fold_count = get_max_fused_folds(size**2)
+            (plain, ours), _ = measure_case("training_cases.time_steps", size, fold_count)
+            save_figure(name, {"plain": plain, "ours": ours})
+        print_speedup(name, **figures[name])
     previous_count, start = count_fits(), perf_counter()
     paper = [sys.executable, ROOT / "scripts/paper.py", "--out", options.out, "--record", record]
     status = subprocess.call([*paper, *arguments])
@@ -45,12 +51,6 @@ def main():
     if status:
         sys.exit(status)
     print(f"The experiment on {device}: {figures.get('experiment')}")
-    for size in options.sizes:
-        if (name := f"seconds per step, {size} px") not in figures:
-            plain, _ = measure_case("training_cases.time_plain_step", size)
-            ours, _ = measure_case("training_cases.time_step", size, get_max_fused_folds(size**2))
-            save_figure(name, {"plain": plain, "ours": ours})
-        print_speedup(name, **figures[name])
 
 
 if __name__ == "__main__":

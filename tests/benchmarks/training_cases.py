@@ -32,33 +32,33 @@ def make_images(size):
     return X, np.resize(xrays.y == "P", 852).astype(int)
 
 
-def fit_plain(size, X, y, epochs, validation=None, zeta=0.1):
-    """Run Keras's default `fit`, with no augmentation. Return the encoder and the epochs' ends."""
+def build_plain_model(size, zeta=0.1, class_loss="mse"):
+    """Return Figure 3 in stock layers, compiled with Keras's defaults, and its encoder."""
     import keras
     import plain
 
     cpu_info = Path("/proc/cpuinfo")
     would_crash = cpu_info.exists() and "avx512" in cpu_info.read_text() and uses_onednn()
-    network, end_times = plain.network(size, split_shortcut=would_crash), []
+    network = plain.network(size, split_shortcut=would_crash)
     model = keras.Model(network.input, network.outputs[:2])
-    model.compile("adam", ["binary_crossentropy", "mse"], [1, zeta / 2 * 8])
+    model.compile("adam", ["binary_crossentropy", class_loss], [1, zeta / 2 * 8])
+    return model, keras.Model(network.input, network.outputs[2])
 
-    def make_inputs(X, y):
-        return (x := X[..., None] / np.float32(255)), (x, 2.0 * y - 1)
 
-    clock = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: end_times.append(perf_counter()))
-    validation = validation and make_inputs(*validation)
-    model.fit(*make_inputs(X, y), 8, epochs, 0, [clock], validation_data=validation)
-    return keras.Model(network.input, network.outputs[2]), end_times
+def make_plain_inputs(X, y):
+    return (x := X[..., None] / np.float32(255)), (x, 2.0 * y - 1)
+
+
+def fit_plain(size, X, y, epochs, validation, **options):
+    """Run Keras's default `fit`, with no augmentation, and return the encoder."""
+    model, encoder = build_plain_model(size, **options)
+    validation = make_plain_inputs(*validation)
+    model.fit(*make_plain_inputs(X, y), 8, epochs, 0, validation_data=validation)
+    return encoder
 
 
 def uses_onednn():
     return os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "1" and not get_device().uses_xla
-
-
-def time_plain_step(size):
-    X, y = (part[: 8 * count_steps(size)] for part in make_images(size))
-    return np.median(np.diff(fit_plain(size, X, y, EPOCHS)[1])) / count_steps(size)
 
 
 def record_epoch_times(job):
@@ -68,17 +68,36 @@ def record_epoch_times(job):
     return end_times
 
 
-def time_step(size, fold_count=1):
-    """Return each fold's share of a step that trains `fold_count` fused folds."""
+def time_steps(size, fold_count=1):
+    """Return the seconds of a plain step, and each fold's share of a step of `fold_count` folds.
+
+    One plain epoch runs after each of ours, so that a drift in speed affects both.
+    """
+    from slicer_ae.backend import keras
     from slicer_ae.optimized.trainer import train_jobs
 
     X, y = (part[: 8 * count_steps(size)] for part in make_images(size))
     models = [Slicer(epochs=EPOCHS, random_state=seed) for seed in range(fold_count)]
     jobs = [model.prepare_fit(X, y, X_val=X[:0], y_val=y[:0]).job for model in models]
-    end_times = [record_epoch_times(job) for job in jobs]
+    (plain_model, _), plain_inputs = build_plain_model(size), make_plain_inputs(X, y)
+    times = []  # for each epoch: our end, the plain start, the plain end and our next start
+
+    def record_time(*_):
+        times.append(perf_counter())
+
+    def run_plain_epoch():
+        record_time()
+        clock = keras.callbacks.LambdaCallback(on_epoch_begin=record_time, on_epoch_end=record_time)
+        plain_model.fit(*plain_inputs, 8, 1, 0, [clock])
+        record_time()
+
+    jobs[-1].on_epoch, first_end_times = run_plain_epoch, record_epoch_times(jobs[0])
+    if fold_count == 1:
+        jobs[0].on_epoch = run_plain_epoch
     train_jobs(jobs)
-    assert end_times[-1][0] < end_times[0][-1], "the folds were not trained together"
-    return np.median(np.diff(end_times[0])) / fold_count / count_steps(size)
+    assert fold_count == 1 or first_end_times[-1] > times[0], "the folds were not fused"
+    durations = np.diff(times) / count_steps(size)
+    return np.median(durations[5::4]), np.median(durations[3::4]) / fold_count
 
 
 class TimedSlicer(Slicer):
@@ -120,7 +139,7 @@ def time_plain_folds(size):
         run_classifiers(X.reshape(len(X), -1) / np.float32(255), y, split)
         for zeta in (0, 0.1):
             validation = X[split.val], y[split.val]
-            encoder, _ = fit_plain(size, X[split.train], y[split.train], 50, validation, zeta)
+            encoder = fit_plain(size, X[split.train], y[split.train], 50, validation, zeta=zeta)
             run_classifiers(encoder.predict(X[..., None] / np.float32(255), verbose=0), y, split)
     return perf_counter() - start
 

@@ -4,7 +4,6 @@ import html
 import json
 
 import pandas as pd
-from IPython.display import display
 
 from ..evaluation.significance import compare_with_reference
 from ..utils.files import RESOURCE_DIRECTORY
@@ -51,6 +50,8 @@ def summarize_comparison(
 
 def show_table(table: pd.DataFrame | pd.Series, caption: str, decimals: int = 3) -> None:
     """Display `table` under `caption`, as HTML for readers and as text for nbval."""
+    from IPython.display import display  # scripts use this module without IPython
+
     table = pd.DataFrame(table)
     options = {
         "float_format": f"{{:.{decimals}f}}".format,
