@@ -7,7 +7,7 @@ CUDA := $(shell nvidia-smi -L 2>/dev/null | grep -q '^GPU' && echo ,cuda)
 all: .venv/.with-lab  # notebooks 00 to 07 with the quick profile, into runs/quick/
 	"$(BIN)/slicer-ae" run
 
-real: .venv/.with-lab  # both papers on real data, into runs/real/
+real: .venv/.with-docs  # both papers on real data, into runs/real/
 	"$(BIN)/python" scripts/real.py $(ARGS)
 
 paper: .venv/.with-lab  # Tables 4 and 5 on COVIDGR, at Table 3's settings; it resumes

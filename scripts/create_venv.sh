@@ -8,7 +8,9 @@ if "python$version" -c "" 2>/dev/null; then exec "python$version" -m venv .venv;
 if command -v uv >/dev/null; then exec uv venv --seed --python "$version" .venv; fi
 for conda in conda mamba micromamba; do
     if command -v $conda >/dev/null; then
-        exec $conda create --yes --prefix "$PWD/.venv" -c conda-forge "python=$version" pip
+        # Only conda-forge: Miniconda's default channels first ask for consent to their terms.
+        exec $conda create --yes --prefix "$PWD/.venv" --override-channels -c conda-forge \
+            "python=$version" pip
     fi
 done
 echo "slicer-ae needs Python $version, the latest that TensorFlow supports. Install it from" \

@@ -12,24 +12,16 @@ from pathlib import Path
 import joblib
 import pandas as pd
 from record import Record
-from slicer_ae import InputError, cli
-from slicer_ae.cli.run import create_run
+from runs import parse_run, run_main
+from slicer_ae import cli
 from slicer_ae.evaluation.metrics import build_table4, build_table5, score_folds
 from slicer_ae.evaluation.store import Fold
 from slicer_ae.notebook import outputs
-from slicer_ae.notebook.config import parse_options
 from slicer_ae.notebook.run import Run
 from slicer_ae.optimized.device import get_device
 from slicer_ae.reporting.tables import summarize_comparison
 
 TRAINING_IMAGE_COUNT = 614
-
-
-def parse_run(arguments: list[str]) -> Run:
-    """Return the run that `slicer-ae run --profile paper` would start with `arguments`."""
-    options = cli.build_parser().parse_args(["run", *arguments])
-    given = parse_options(options.p) | ({"out": options.out} if options.out else {})
-    return create_run([], options.profile or "paper", given)
 
 
 def estimate_cpu_minutes(run: Run) -> float:
@@ -77,12 +69,12 @@ def format_table(table: pd.DataFrame) -> str:
     return table.round(2).to_string(index=False)
 
 
-def main() -> None:
+def main(command_line: list[str]) -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--record", type=Path, help="a directory for each fold's scores and codes")
     parser.add_argument("--remark", default="", help="text to append to the recorded caption")
-    options, arguments = parser.parse_known_args()
-    sys.stdout.reconfigure(line_buffering=True)
+    options, arguments = parser.parse_known_args(command_line)
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     run = parse_run(arguments)
     print_plan(run)
     record = options.record and Record(options.record, run, options.remark)
@@ -102,9 +94,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except InputError as error:
-        sys.exit(str(error))
-    except KeyboardInterrupt:
-        sys.exit("\nStopped. The same command resumes.")
+    run_main(main)

@@ -1,20 +1,17 @@
 """Cross-validates version 0.1's `Slicer.improved()`, as notebook 09's untuned reference.
 
-    python scripts/record_box_pooling.py covidgr runs/recorded
+    python scripts/record_box_pooling.py -p image_size 128 --out runs/recorded
 
-It writes tables/box_pooling_folds.csv in that output directory. The recipe was fixed before it was
-first run on COVIDGR, so its score there has no selection bias.
+It takes the options of `make paper`, and writes tables/box_pooling_folds.csv. The recipe was fixed
+before it was first run on COVIDGR, so its score there has no selection bias.
 """
 
-import copy
-import sys
-
 import pandas as pd
+from runs import parse_run, run_main
 from slicer_ae.data.cells import IMAGE
 from slicer_ae.estimators.improved import ImprovedSlicer
 from slicer_ae.evaluation.metrics import score_models
 from slicer_ae.evaluation.simple import BORDER, make_simple_baselines
-from slicer_ae.notebook.run import Run
 
 
 class BoxPoolingSlicer(ImprovedSlicer):
@@ -24,12 +21,12 @@ class BoxPoolingSlicer(ImprovedSlicer):
     KERNEL_BANDWIDTH = 1.0
 
 
-def record_box_pooling(images: str, output_directory: str) -> None:
-    """Score the recipe and the border-pixel baseline on the 5×5 folds of the set `images`."""
-    run = Run(images=images, image_size=128, folds=5, repeats=5, out=output_directory)
+def main(arguments: list[str]) -> None:
+    """Score the recipe and the border-pixel baseline."""
+    run = parse_run(arguments)
     data, splits = run.image_data, run.image_splits
     results = run.cross_validate(data, splits, {"Box pooling": BoxPoolingSlicer()}, cache_key="0.1")
-    table = copy.replace(data, X=pd.DataFrame({IMAGE: list(data.X)}))
+    table = data._replace(X=pd.DataFrame({IMAGE: list(data.X)}))
     for fold in run.cross_validate(table, splits, {BORDER: make_simple_baselines(table.X)[BORDER]}):
         fold.arrays["predict"] = fold["predict_proba"].argmax(axis=1)
         results.append(fold)
@@ -38,4 +35,4 @@ def record_box_pooling(images: str, output_directory: str) -> None:
 
 
 if __name__ == "__main__":
-    record_box_pooling(*sys.argv[1:])
+    run_main(main)

@@ -5,13 +5,12 @@
 It takes the options of `make paper`, writes tables/departures_folds.csv, and resumes.
 """
 
-import sys
 from dataclasses import replace
 
 import joblib
 import numpy as np
 import pandas as pd
-from paper import parse_run
+from runs import parse_run, run_main
 from scipy import ndimage
 from slicer_ae import load_images
 from slicer_ae.evaluation.classifiers import (
@@ -69,8 +68,12 @@ def run_departures(run: Run) -> dict[str, list[Fold]]:
     }
 
 
-if __name__ == "__main__":
-    run = parse_run(sys.argv[1:])
+def main(arguments: list[str]) -> None:
+    run = parse_run(arguments)
     scores = {name: score_folds(folds) for name, folds in run_departures(run).items()}
     table = pd.concat(scores, names=["departure"]).reset_index(0)
     run.save_table(table, "departures_folds", run.image_caption)
+
+
+if __name__ == "__main__":
+    run_main(main)

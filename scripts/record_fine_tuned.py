@@ -1,24 +1,19 @@
 """Fine-tunes ResNet-18 on some of a set's 5×5 folds, as a baseline for notebook 09.
 
-    python scripts/record_fine_tuned.py nih-pneumonia 0-4 runs/recorded
+    python scripts/record_fine_tuned.py -p images nih-pneumonia -p image_size 128 -p only_folds 0-4
 
-It writes tables/fine_tuned_folds.csv in that output directory, and resumes where it stopped.
+It takes the options of `make paper`, writes tables/fine_tuned_folds.csv, and resumes.
 """
 
-import sys
-
+from runs import parse_run, run_main
 from slicer_ae.evaluation.baselines import Timed
 from slicer_ae.evaluation.fine_tuned import FineTunedResNet
 from slicer_ae.evaluation.metrics import score_models
 from slicer_ae.notebook import outputs
-from slicer_ae.notebook.run import Run
 
 
-def record_fine_tuned(images: str, folds: str, output_directory: str) -> None:
-    """Cross-validate on the folds numbered `folds`, such as "0-4", and write their scores."""
-    run = Run(
-        images=images, image_size=128, folds=5, repeats=5, only_folds=folds, out=output_directory
-    )
+def main(arguments: list[str]) -> None:
+    run = parse_run(arguments)
     baseline = FineTunedResNet()
     results = run.cross_validate(run.image_data, run.image_splits, {"Fine-tuned": Timed(baseline)})
     extras = {
@@ -28,15 +23,9 @@ def record_fine_tuned(images: str, folds: str, output_directory: str) -> None:
         f"{run.xrays.name}, {run.image_size} px, the best of {baseline.epochs} epochs on "
         f"validation rows; {run.image_caption.partition('; ')[2]}"
     )
-    note = {
-        "caption": caption,
-        "parameters": run.as_options(),
-        "trained_on": sorted(run.trained_on),
-    }
-    outputs.write_table(
-        score_models(results).assign(**extras), run.output_directory, "fine_tuned_folds", note
-    )
+    table, note = score_models(results).assign(**extras), run.make_note(caption)
+    outputs.write_table(table, run.output_directory, "fine_tuned_folds", note)
 
 
 if __name__ == "__main__":
-    record_fine_tuned(*sys.argv[1:])
+    run_main(main)

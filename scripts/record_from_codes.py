@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 
 import pandas as pd
-from paper import parse_run
+from runs import parse_run
 from slicer_ae.evaluation import compute_positive_rates, measure_separability, refit_classifiers
 from slicer_ae.notebook.outputs import write_table
 

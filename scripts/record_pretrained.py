@@ -5,11 +5,10 @@
 It takes the options of `make paper`, and writes the two models to models/ in the output directory.
 """
 
-import sys
 from pathlib import Path
 from typing import Any
 
-from paper import parse_run
+from runs import parse_run, run_main
 from sklearn.base import BaseEstimator
 from slicer_ae.evaluation.fold import (
     Arrays,
@@ -43,4 +42,4 @@ def main(arguments: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    run_main(main)

@@ -13,9 +13,10 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from paper import estimate_cpu_minutes, parse_run
+from paper import estimate_cpu_minutes
 from record import get_commit
-from slicer_ae import InputError, cli
+from runs import parse_run, run_main
+from slicer_ae import cli
 from slicer_ae.datasets.builders import build_dataset
 
 ROOT = Path(__file__).parents[1]
@@ -76,7 +77,7 @@ def list_steps() -> list[Step]:
         add(data, "losses_folds", minutes, install_umap, losses, installs="umap-learn")
     add_notebook("covidgr-128", "improved_folds", 2, "09 -p images covidgr -p image_size 128")
     for dataset in ("covidgr", "kermany-pneumonia", "nih-pneumonia"):
-        box_pooling = partial(run_script, "record_box_pooling.py", dataset)
+        box_pooling = partial(run_recorder, "box_pooling", f"-p images {dataset} -p image_size 128")
         add(f"{dataset.partition('-')[0]}-128", "box_pooling_folds", 1, box_pooling)
     for name, other in [("kermany", "nih"), ("nih", "kermany")]:
         data, images = f"{name}-128", f"-p images {name}-pneumonia -p image_size 128"
@@ -95,7 +96,8 @@ def list_steps() -> list[Step]:
         compare = partial(run_notebook, f"09 {images} -p backbone_features {OUT}/{data}.npz")
         add(data, "improved_backbone", 6, extract, compare, installs="PyTorch: some GB")
     add_notebook(data, "clinical_joined clinical_view", 1, f"10 {images}")
-    fine_tuned = partial(run_script, "record_fine_tuned.py", "nih-pneumonia", "0-4")
+    first_repeat = "-p images nih-pneumonia -p image_size 128 -p only_folds 0-4"
+    fine_tuned = partial(run_recorder, "fine_tuned", first_repeat)
     add("nih-128", "fine_tuned_folds", 20, fine_tuned)
     add_recorded_folds("nih-512", "-p images nih-pneumonia")
     return steps
@@ -106,6 +108,11 @@ def run_notebook(arguments: str, output_directory: Path) -> None:
     options = ["--profile", "paper", "--out", str(output_directory)]
     if status := cli.main(["run", *arguments.split(), *options]):
         sys.exit(status)
+
+
+def run_recorder(name: str, arguments: str, output_directory: Path) -> None:
+    """Run record_NAME.py with `arguments`, which are options of `make paper`."""
+    run_script(f"record_{name}.py", *arguments.split(), "--out", output_directory)
 
 
 def train_folds(arguments: str, output_directory: Path) -> None:
@@ -180,12 +187,12 @@ def record_table(name: str, source: Path, target: Path, commit: str) -> None:
     (target / f"{name}.json").write_text(f"{text}\n", "utf-8")
 
 
-def main() -> None:
+def main(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="*", help="such as nhefs, nih or nih-64/slicer_folds")
     parser.add_argument("--plan", action="store_true", help="list the steps, and stop")
     parser.add_argument("--record", action="store_true", help="replace the committed tables")
-    options = parser.parse_args()
+    options = parser.parse_args(arguments)
     steps = list_steps()
     names = [name for step in steps for name in step.names]
     if unknown := [
@@ -217,9 +224,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except InputError as error:
-        sys.exit(str(error))
-    except KeyboardInterrupt:
-        sys.exit("Stopped. The same command resumes.")
+    run_main(main)

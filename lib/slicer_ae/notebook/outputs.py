@@ -15,7 +15,16 @@ from ..utils.files import atomic_write, write_csv, write_pdf, write_text
 from ..utils.progress import PROGRESS_VARIABLE
 from ..utils.versions import get_versions
 
-_SUBDIRECTORIES = ("notebooks", "figures", "tables", "folds", "models", "example", "reports")
+_SUBDIRECTORIES = (
+    "notebooks",
+    "figures",
+    "tables",
+    "folds",
+    "models",
+    "example",
+    "reports",
+    "html",
+)
 _locks = ExitStack()
 
 
