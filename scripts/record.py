@@ -23,7 +23,8 @@ class Record:
         self.directory, self.table_path = directory, directory / "slicer_folds.csv"
         whole = Run(**run.model_dump(exclude_unset=True) | {"only_folds": None})
         caption = re.sub(r", only [^)]*\)", ")", run.image_caption) + remark
-        self.note = whole.make_note(caption) | {"trained_on": [str(get_device())], "commits": {}}
+        self.note = whole.make_note(caption)
+        self.note |= {"trained_on": [str(get_device())], "commits": {}}
         if self.table_path.exists():
             previous = json.loads(self.table_path.with_suffix(".json").read_bytes())
             for key in ("caption", "trained_on"):

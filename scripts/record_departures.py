@@ -46,7 +46,7 @@ def run_departures(run: Run) -> dict[str, list[Fold]]:
     data, splits, suites = run.image_data, run.image_splits, run.make_suites()
     row_count = len(data.y)
     X = np.concatenate([data.X, augment_images(data.X, run.seed)])
-    doubled = Data(X, np.tile(data.y, 2), np.tile(data.groups, 2))
+    doubled = Data(X, np.tile(data.y, 2), None)
     without_mu = {"No μ": ClassifierSuite(run.make_slicer(mu=0.0))}
     folds = run.cross_validate(doubled, splits, suites | without_mu)
     baseline = [fold for fold in folds if fold.name in suites]
@@ -57,7 +57,7 @@ def run_departures(run: Run) -> dict[str, list[Fold]]:
     with_codes = [fold for fold in baseline if "codes" in fold.arrays]
     augmented += joblib.Parallel(run.n_jobs)(refit(fold, row_count) for fold in with_codes)
 
-    large = load_images(run.images, SUBSAMPLING * run.image_size).X
+    large = load_images(str(run.images), SUBSAMPLING * run.image_size).X
     pixels = np.s_[SUBSAMPLING // 2 :: SUBSAMPLING]
     subsampled = data._replace(X=np.ascontiguousarray(large[:, pixels, pixels]))
     return {

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from playwright.sync_api import Page, sync_playwright
+from playwright.sync_api import Page, ViewportSize, sync_playwright
 
 BUILD = Path(__file__).resolve().parents[1] / "build"
 SITE = BUILD / "html"
@@ -43,11 +43,11 @@ def check_pages(page: Page, view: str) -> Iterator[str]:
 
 
 def main() -> int:
-    faults = []
+    faults: list[str] = []
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         for view, (width, theme) in VIEWS.items():
-            viewport = {"width": width, "height": 2400}
+            viewport: ViewportSize = {"width": width, "height": 2400}
             page = browser.new_page(viewport=viewport, color_scheme=theme, offline=True)
             faults += check_pages(page, view)
     print(*faults or ["The site works."], sep="\n")

@@ -7,8 +7,8 @@ import sys
 from pathlib import Path
 
 import nbformat
-from slicer_ae.cli.parameters import nest_options, read_signature
 from slicer_ae.notebook.config import load_profile
+from slicer_ae.notebook.signature import nest_options, read_signature
 
 NOTEBOOKS = sorted(Path(__file__).parents[1].glob("notebooks/*.ipynb"))
 EPOCH_COUNT = 2
@@ -27,16 +27,22 @@ def override_parameters(notebook, path, values):
         cell.source += "".join(f"\n{name} = {value!r}" for name, value in overrides.items())
 
 
+def replace_text(text, old, new):
+    """Replace `old`, which must occur: otherwise nbval would silently train at full length."""
+    if old not in text:
+        raise ValueError(f"The notebook does not contain {old!r}. Update short_notebooks.py.")
+    return text.replace(old, new)
+
+
 def shorten_notebook(path):
-    text = path.read_text("utf-8")
+    text, overrides = path.read_text("utf-8"), OVERRIDES | {"repeats": 1}
     if path.name.startswith("03"):  # its Table 3 prints `epochs`, so only its `fit` call changes
-        return nbformat.reads(text.replace("epochs=run.epochs", f"epochs={EPOCH_COUNT}"), 4)
-    # The expected caption of a run on phantoms states its epoch count.
-    format_caption = "phantoms, {image_size} px, {epochs} epochs".format_map
-    profile = load_profile("quick")
-    text = text.replace(format_caption(profile), format_caption(profile | OVERRIDES))
-    repeats = {} if path.name.startswith("04") else {"repeats": 1}  # 04 prints its splits
-    override_parameters(notebook := nbformat.reads(text, 4), path, OVERRIDES | repeats)
+        return nbformat.reads(replace_text(text, "epochs=run.epochs", f"epochs={EPOCH_COUNT}"), 4)
+    if path.name.startswith("04"):  # it prints its splits, under a caption with the epoch count
+        caption, profile = "phantoms, {image_size} px, {epochs} epochs", load_profile("quick")
+        text = replace_text(text, *(caption.format_map(p) for p in (profile, profile | OVERRIDES)))
+        overrides = OVERRIDES
+    override_parameters(notebook := nbformat.reads(text, 4), path, overrides)
     return notebook
 
 

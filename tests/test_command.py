@@ -11,7 +11,6 @@ import zipfile
 from pathlib import Path
 
 import pandas as pd
-import papermill
 import psutil
 import pytest
 from PIL import Image
@@ -77,22 +76,6 @@ def test_values_as_yaml_and_the_shell_deliver_them():
         "follow_up": ["a", "b*"],
         "train": False,
     }
-
-
-def test_a_notebook_refuses_a_name_that_papermill_injected(tmp_path):
-    with pytest.raises(
-        papermill.PapermillExecutionError, match="no parameter sed. Did you mean seed"
-    ):
-        papermill.execute_notebook(
-            ROOT / "notebooks/01_xrays.ipynb", None, {"sed": 3}, cwd=tmp_path
-        )
-
-
-def test_papermill_passes_a_parameter_that_belongs_in_options(tmp_path):
-    with pytest.raises(papermill.PapermillExecutionError, match="no_such_class"):
-        papermill.execute_notebook(
-            ROOT / "notebooks/01_xrays.ipynb", None, {"positive": "no_such_class"}, cwd=tmp_path
-        )
 
 
 @pytest.fixture(scope="module")
@@ -280,3 +263,4 @@ def test_make_finds_the_required_python_or_says_how_to_get_it(tmp_path, tool, ex
     result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert re.search(rf"{expected} .*3\.14", result.stdout + result.stderr)
     assert result.returncode == (tool is None)
+    assert ("--override-channels" in result.stdout) == (tool == "conda")

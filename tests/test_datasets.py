@@ -38,16 +38,24 @@ class Handler(SimpleHTTPRequestHandler):
             self.send_response(failure or 404)
             self.send_header("Retry-After", self.server.retry_after)
             return self.end_headers()
+        if failure == "drop":
+            return None
         content = path.read_bytes()
-        etag, offset = f'"{hashlib.md5(content).hexdigest()}"', 0
+        etag, start = f'"{hashlib.md5(content).hexdigest()}"', 0
         if self.headers["Range"] and self.headers.get("If-Range", etag) == etag:
-            offset = int(self.headers["Range"].removeprefix("bytes=").rstrip("-"))
-        self.send_response(416 if offset >= len(content) else 206 if offset else 200)
+            start = int(self.headers["Range"].removeprefix("bytes=").rstrip("-"))
+        self.send_response(status := 416 if start >= len(content) else 206 if start else 200)
+        start = {"from zero": 0, "late start": start + 10}.get(failure, start)
+        body = content[start : start + 1000 if failure == "short range" else None]
+        if status == 206:
+            end = start + len(body) - 1
+            self.send_header("Content-Range", f"bytes {start}-{end}/{len(content)}")
         self.send_header("ETag", etag)
         if "/archive/" not in self.path:  # GitHub does not send the size of a commit's archive
-            self.send_header("Content-Length", str(len(content[offset:])))
+            self.send_header("Content-Length", str(len(body)))
         self.end_headers()
-        self.wfile.write(content[offset : int(0.9 * len(content)) if failure else None])
+        sizes = {"truncate": max(0, int(0.9 * len(content)) - start), "advance": 2**17}
+        return self.wfile.write(body[: sizes.get(failure)])
 
     def log_message(self, *arguments):
         pass
@@ -59,6 +67,7 @@ def server(tmp_path, tmp_path_factory, monkeypatch):
     server.requests, server.failures, server.retry_after = [], [], "0"
     server.url = f"http://127.0.0.1:{server.server_port}/"
     threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+    monkeypatch.setattr(download, "RETRY_DELAY_SECONDS", 0)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
     monkeypatch.setenv("SLICER_AE_MIRROR", server.url)
@@ -107,6 +116,30 @@ def test_a_later_call_resumes_only_an_unchanged_file(server, site, fetch, conten
         fetch()
     (site / "a.bin").write_bytes(content)
     assert fetch().read_bytes() == content and server.requests[-1]["Range"]
+
+
+@pytest.mark.parametrize(
+    "failures",
+    [
+        ["drop"],
+        ["truncate", "drop", "drop"],
+        ["advance"] * 8,
+        ["truncate", "short range", "short range"],
+        ["truncate", "from zero"],
+        ["truncate", "late start"],
+    ],
+    ids=" ".join,
+)
+def test_resumed_download_is_complete_after_transfer_errors(server, fetch, failures):
+    server.failures = list(failures)
+    assert fetch().read_bytes() == CONTENT and not server.failures
+
+
+def test_download_without_progress_stops_after_max_attempts(server, fetch):
+    server.failures = ["advance", *["drop"] * 20]
+    with pytest.raises(InputError, match="Could not download"):
+        fetch()
+    assert len(server.requests) == 1 + download.MAX_ATTEMPTS
 
 
 def test_a_partial_file_that_is_already_complete_is_replaced(fetch, data_home):

@@ -43,8 +43,11 @@ def test_defaults_are_the_quick_profile(path):
         exec(cell.source, {}, defaults := {})
         is_joined = {"images", "new_images"} <= defaults.keys()  # its sources default to an example
         expected = load_profile("quick") | ({"images": None, "cohort": None} if is_joined else {})
-        assert len(defaults) <= 12 or path.name[:2] in {"12", "13"}
-        assert defaults and defaults.items() <= (expected | {"options": {}}).items()
+        assert len(defaults.keys() - {"profile"}) <= 12 or path.name[:2] in {"12", "13"}
+        assert (
+            defaults
+            and defaults.items() <= (expected | {"options": {}, "profile": "quick"}).items()
+        )
         assert all(line.count("=") == 1 and "#" in line for line in cell.source.splitlines())
 
 
@@ -61,8 +64,8 @@ def test_parameters_are_passed_on_and_no_name_is_private(path):
     nodes = list(ast.walk(tree))
     if names:
         call = next(n for n in nodes if getattr(getattr(n, "func", None), "id", "") == "Run")
-        passed = {keyword.arg or "options": keyword.value.id for keyword in call.keywords}
-        assert passed == {name: name for name in names}
+        passed = {k.arg or "options": ast.unparse(k.value) for k in call.keywords}
+        assert passed == {"notebook": repr(path.name[:2])} | {name: name for name in names}
         assert (
             set(notebook.metadata.get("slicer_ae_options", ()))
             <= load_profile("quick").keys() - names

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from .utils.keras_settings import get_backend
 from .utils.snapshots import take_snapshot
 
 Tensor = Any  # a tensor of whichever backend Keras runs on
@@ -27,6 +28,7 @@ def _import_quietly() -> Iterator[None]:
             gc.enable()
 
 
+get_backend()  # Keras itself would only report a missing module
 with _import_quietly():
     import keras
     from keras import ops

@@ -77,5 +77,8 @@ if __name__ == "__main__":
     sys.stdout.reconfigure(line_buffering=True)
     prefix = "benchmark_"
     benchmarks = {k.removeprefix(prefix): v for k, v in globals().items() if k.startswith(prefix)}
-    for name in sys.argv[1:] or benchmarks:
-        benchmarks[name]()
+    if sys.argv[1:] == ["--list"]:
+        print(*benchmarks)
+    else:
+        for name in sys.argv[1:] or benchmarks:
+            benchmarks[name]()

@@ -15,9 +15,9 @@ from typing import Any
 import psutil
 
 from ..errors import InputError
+from ..notebook.signature import nest_options
 from ..utils.files import make_scratch_directory, write_text
 from ..utils.progress import PROGRESS_VARIABLE
-from .parameters import nest_options
 
 
 def has_user_edits(path: Path) -> bool:
@@ -42,6 +42,7 @@ def start_notebooks(
     with make_scratch_directory(parent, "slicer-ae-") as directory:
         variables = {
             "JUPYTER_PATH": str(directory),
+            "PYTHONSAFEPATH": "1",  # a random.py in the working directory must shadow nothing
             PROGRESS_VARIABLE: "1" if show_progress else "",
             "PYTHONWARNINGS": f"{os.environ.get('PYTHONWARNINGS', '')},ignore:resource_tracker",
         }

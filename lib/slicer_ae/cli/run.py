@@ -15,16 +15,12 @@ from ..notebook.config import load_profile
 from ..notebook.inputs import select_sources
 from ..notebook.reports import describe_reports
 from ..notebook.run import Run
+from ..notebook.signature import get_used_parameters, list_notebooks, read_signature, require_used
 from ..optimized import device
-from ..utils.files import NOTEBOOK_DIRECTORY
 from ..utils.memory import get_free_memory
 from .kernels import has_user_edits, start_notebooks
-from .parameters import read_signature
 
 DEFAULT_NUMBERS = range(8)
-# In a notebook that reads either the images or the cohort, each set applies to only that source.
-IMAGE_PARAMETERS = {"image_size", "file", "pattern", "skip_missing", "scale"}
-COHORT_PARAMETERS = {"cohort", "inputs", "follow_up", "visits"}
 
 
 def run_notebooks(numbers: Sequence[str], profile_name: str | None, given: dict[str, str]) -> None:
@@ -89,14 +85,9 @@ def _select_background(run: Run, notebooks: dict[Path, set[str]]) -> list[Path]:
     return tabular if (joblib.cpu_count() + 1) * memory < get_free_memory() else []
 
 
-def _list_notebooks() -> dict[str, Path]:
-    """Return the path of every notebook, by its two-digit number."""
-    return {path.name[:2]: path for path in sorted(NOTEBOOK_DIRECTORY.glob("[0-9][0-9]_*.ipynb"))}
-
-
 def _find_notebooks(numbers: Sequence[str]) -> list[Path]:
     """Return the paths of the notebooks `numbers`, or of `DEFAULT_NUMBERS` if that is empty."""
-    known = _list_notebooks()
+    known = list_notebooks()
     requested = [str(number).zfill(2) for number in numbers or DEFAULT_NUMBERS]
     if unknown := [number for number in requested if number not in known]:
         raise InputError(
@@ -107,24 +98,9 @@ def _find_notebooks(numbers: Sequence[str]) -> list[Path]:
 
 def select_notebooks(numbers: Sequence[str], run: Run, given: set[str]) -> dict[Path, set[str]]:
     """Return the notebooks to run, each with the names of its parameters."""
-    selected = {
-        path: set(read_signature(path).parameter_names) for path in _find_notebooks(numbers)
-    }
-    for path in selected:
-        if read_signature(path).image_fallback == "cohort":
-            selected[path] -= COHORT_PARAMETERS if run.images else IMAGE_PARAMETERS
-    # These say where and how to run, and change no result.
-    if unused := given.difference({"out", "n_jobs", "scheduler", "train"}, *selected.values()):
-        alternatives = [
-            number
-            for number, path in _list_notebooks().items()
-            if path not in selected and unused <= read_signature(path).parameter_names
-        ]
-        raise InputError(
-            f"{format_list(sorted(unused))} would have no effect on notebook "
-            f"{format_list([path.name[:2] for path in selected])}. Remove it"
-            + (f", or run one that takes it: {', '.join(alternatives)}." if alternatives else ".")
-        )
+    has_images = run.images is not None
+    selected = {path: get_used_parameters(path, has_images) for path in _find_notebooks(numbers)}
+    require_used(given, selected)
     for path, names in list(selected.items()):
         # A job on some folds, or one that only collects them, skips whatever else would train.
         if run.only_folds is not None and "only_folds" not in names:

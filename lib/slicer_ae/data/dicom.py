@@ -1,7 +1,11 @@
 """A DICOM file's header fields, and its pixels after the lookup tables and window that it names."""
 
 import re
+import sys
+from functools import cache
+from importlib import import_module
 from pathlib import Path
+from threading import Lock
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +21,7 @@ _HEADER_COLUMNS = {
     "PatientSex": "sex",
     "PatientAge": "age",
 }
+_IMPORT_LOCK = Lock()  # files are read on several threads
 _AGE_UNITS_PER_YEAR = {"": 1, "Y": 1, "M": 12, "W": 52.18, "D": 365.25}
 
 
@@ -49,8 +54,7 @@ def has_dicom_signature(prefix: bytes) -> bool:
 
 def read_header(path: Path) -> dict[str, Any] | None:
     """Return a header's values by column, or None for a report or other object without pixels."""
-    import pydicom
-
+    pydicom = _import_pydicom()
     try:
         tags = ["SOPClassUID", "Rows", *_HEADER_COLUMNS]
         dataset = pydicom.dcmread(path, force=True, stop_before_pixels=True, specific_tags=tags)
@@ -66,7 +70,7 @@ def read_header(path: Path) -> dict[str, Any] | None:
 
 def open_dicom(path: Path) -> Any:
     """Return the pydicom dataset of an image, which may lack a preamble and file metadata."""
-    import pydicom
+    pydicom = _import_pydicom()
     from pydicom import uid
 
     dataset = pydicom.dcmread(path, force=True, defer_size="1 MB")
@@ -168,3 +172,16 @@ def _apply_window(values: np.ndarray, dataset: Any) -> np.ndarray:
             f"every pixel value, from {values.min():g} to {values.max():g}"
         )
     return windowed
+
+
+@cache
+def _import_pydicom() -> Any:
+    """Import pydicom. Its gdcm plugin would take a directory named `dl` for Python 2's module."""
+    with _IMPORT_LOCK:
+        hidden_names = [name for name in ("dl", "DLFCN") if name not in sys.modules]
+        sys.modules.update(dict.fromkeys(hidden_names))  # type: ignore[arg-type]
+        try:
+            return import_module("pydicom")
+        finally:
+            for name in hidden_names:
+                del sys.modules[name]

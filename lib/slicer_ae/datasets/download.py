@@ -2,6 +2,8 @@
 
 import fcntl
 import os
+import re
+import time
 import zipfile
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +13,8 @@ from typing import BinaryIO
 import pooch
 import requests
 from requests.adapters import HTTPAdapter, Retry
+from requests.exceptions import ChunkedEncodingError
+from urllib3.exceptions import MaxRetryError
 
 from .. import __version__
 from ..errors import InputError
@@ -20,7 +24,9 @@ GITHUB_URL = "https://github.com"
 MAX_EXTRACTED_BYTES = 20_000_000_000
 MAX_ATTEMPTS = 5
 MAX_RETRY_DELAY_SECONDS = 120
+RETRY_DELAY_SECONDS = 1
 TIMEOUT_SECONDS = 60
+_TRANSFER_ERRORS = requests.ConnectionError, requests.Timeout, ChunkedEncodingError
 
 
 def get_data_directory() -> Path:
@@ -94,11 +100,11 @@ def _download_atomically(url: str, path: Path, md5: str | None) -> None:
 
 
 def _download_with_retries(url: str, file: BinaryIO, validator_path: Path) -> None:
-    """Retry temporary HTTP errors, and resume a transfer that fails after the response began."""
+    """Retry temporary HTTP errors, and resume until `MAX_ATTEMPTS` in a row add no bytes."""
     retry = Retry(
         total=MAX_ATTEMPTS - 1,
         connect=0,
-        read=0,
+        read=False,
         other=0,
         status_forcelist=[429, 500, 502, 503, 504],
         backoff_factor=1,
@@ -110,19 +116,25 @@ def _download_with_retries(url: str, file: BinaryIO, validator_path: Path) -> No
             session.mount(scheme, HTTPAdapter(max_retries=retry))
         session.headers["User-Agent"] = f"slicer-ae/{__version__}"
         session.headers["Accept-Encoding"] = "identity"  # so that offsets count the file's bytes
-        for attempt in range(1, MAX_ATTEMPTS + 1):
-            with _request_remainder(session, url, file, validator_path) as response:
-                try:
+        failure_count, max_size = 0, file.seek(0, os.SEEK_END)
+        while True:
+            try:
+                with _request_remainder(session, url, file, validator_path) as response:
                     return _append_body(response, file, validator_path.parent.name)
-                except requests.RequestException:
-                    if attempt == MAX_ATTEMPTS:
-                        raise
+            except _TRANSFER_ERRORS as error:
+                size = file.seek(0, os.SEEK_END)
+                failure_count = 0 if size > max_size else failure_count + 1
+                max_size = max(max_size, size)
+                is_unreachable = not max_size and isinstance(error.args[0], MaxRetryError)
+                if is_unreachable or failure_count == MAX_ATTEMPTS:
+                    raise
+                time.sleep(RETRY_DELAY_SECONDS * failure_count)
 
 
 def _request_remainder(
     session: requests.Session, url: str, file: BinaryIO, validator_path: Path
 ) -> requests.Response:
-    """Request the bytes that `file` lacks. It is emptied if the server sends the whole file."""
+    """Request the bytes that `file` lacks. It is truncated to where the response starts."""
     headers = {}
     if offset := file.seek(0, os.SEEK_END):
         headers["Range"] = f"bytes={offset}-"
@@ -137,19 +149,35 @@ def _request_remainder(
         file.truncate(0)
         validator = response.headers.get("ETag") or response.headers.get("Last-Modified", "")
         validator_path.write_text(validator)
+    elif (start := _parse_content_range(response)[0]) <= offset:
+        file.truncate(start)
+    else:
+        file.truncate(0)
+        raise requests.ConnectionError(f"The response starts at byte {start}, not {offset}.")
     return response
+
+
+def _parse_content_range(response: requests.Response) -> tuple[int, int]:
+    """Return the offset of a 206 response's first byte, and the size of the whole file."""
+    header = response.headers.get("Content-Range", "")
+    if not (match := re.fullmatch(r"bytes (\d+)-(\d+)/(\d+|\*)", header)):
+        raise ValueError(f"the server's Content-Range is {header!r}")
+    return int(match[1]), int(match[2]) + 1 if match[3] == "*" else int(match[3])
 
 
 def _append_body(response: requests.Response, file: BinaryIO, description: str) -> None:
     offset = file.seek(0, os.SEEK_END)
     length = int(response.headers.get("Content-Length", 0))  # absent for GitHub's archives
-    total = offset + length if length else None
+    is_partial = response.status_code == requests.codes.partial_content
+    total = _parse_content_range(response)[1] if is_partial else length or None
     with make_progress_bar(
         total=total, initial=offset, desc=description, unit="B", unit_scale=True
     ) as progress_bar:
         for chunk in response.iter_content(2**16):
             progress_bar.update(file.write(chunk))
             file.flush()
+    if is_partial and (size := file.seek(0, os.SEEK_END)) != total:
+        raise requests.ConnectionError(f"The response ends at byte {size} of {total}.")
 
 
 def extract_archive(archive_path: Path) -> Path:

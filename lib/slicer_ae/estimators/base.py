@@ -18,7 +18,7 @@ from ..errors import InputError, format_list
 from ..optimized.device import get_device
 from ..utils.progress import is_in_notebook, make_epoch_callback, make_progress_bar
 from . import serialization
-from .validation import validate_constructor
+from .validation import convert_frame, validate_constructor
 
 if TYPE_CHECKING:
     from ..training import History, Job
@@ -211,7 +211,7 @@ class Network(TransformerMixin, Saveable):
 
     def _check_table(self, X: Any, reset: bool) -> pd.DataFrame:
         """Validate a table. A data frame's columns are matched by name, and an array's by order."""
-        if not isinstance(X, pd.DataFrame):
+        if not isinstance(X := convert_frame(X), pd.DataFrame):
             return pd.DataFrame(validate_data(self, X, reset=reset, ensure_all_finite="allow-nan"))
         if X.empty:
             raise InputError(f"X is empty: it has {len(X)} rows and {X.shape[1]} columns.")

@@ -16,7 +16,14 @@ from .base import Count, Flag, Fraction, Network, Rate, Weight
 from .calibration import cross_fit_log_odds, fit_slope, to_log_odds, to_probabilities
 from .ignored_parameters import warn_ignored_parameters
 from .preprocessing import ColumnEncoder
-from .validation import Classifier, encode_labels, encode_one_hot, find_classes, split_validation
+from .validation import (
+    Classifier,
+    convert_frame,
+    encode_labels,
+    encode_one_hot,
+    find_classes,
+    split_validation,
+)
 
 SMOTE_BLOCK_SIZE = 10_000
 # Lower bounds on a column's standard deviation, as fractions of its range, so that a rare binary
@@ -185,7 +192,7 @@ class DualLossAutoencoder(Classifier, Network):
         X = self._check_table(X, reset=True)
         if follow_up is None:
             follow_up = pd.DataFrame(index=range(len(X)))
-        follow_up = pd.DataFrame(follow_up)
+        follow_up = pd.DataFrame(convert_frame(follow_up))
         self.classes_ = find_classes(X, y)
         check_consistent_length(X, follow_up, groups)
         class_indices = encode_labels(y, self.classes_)
@@ -369,7 +376,7 @@ class ImprovedDualLoss(DualLossAutoencoder):
         super().fit(X, y, follow_up, groups)
         self.slope_, class_indices = None, encode_labels(y, self.classes_)
         if self.calibrate:
-            X = self._check_table(X, reset=False)
+            X, follow_up = self._check_table(X, reset=False), convert_frame(follow_up)
             # The default patience prevents a repeat of the warning from each clone.
             model = clone(self).set_params(calibrate=False, patience=ImprovedDualLoss.patience)
             # Clones with many fewer rows would overfit more, and make this model underconfident.

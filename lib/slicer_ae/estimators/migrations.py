@@ -152,7 +152,7 @@ class Blend(_PredictionOnly, ImprovedSlicer):
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Return the mean score of each row: one column for each class, or 1-D for two."""
-        scores = self._compute_scores(X, self.paper_.transform(X))
+        scores = self._compute_scores(X, np.asarray(self.paper_.transform(X)))
         return scores[:, 0] if len(self.classes_) == 2 else scores
 
     def inverse_transform(self, X: Any) -> np.ndarray:
@@ -181,7 +181,7 @@ class Blend(_PredictionOnly, ImprovedSlicer):
         raise InputError("This model from version 0.1 is more than a network. Train a new one.")
 
     def _encode(self, X: Any) -> np.ndarray:
-        codes, axes = self.paper_.transform(X), self.axes_
+        codes, axes = np.asarray(self.paper_.transform(X)), self.axes_
         scores = self._compute_scores(X, codes)
         rest = codes - scores @ axes.explained_[:-1] - axes.explained_[-1]
         return np.c_[scores, axes.scale_ * rest @ axes.components_].astype("float32")

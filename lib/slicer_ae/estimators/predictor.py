@@ -396,7 +396,7 @@ def compute_unsupervised_codes(
 
 
 def _concatenate_codes(parts: Mapping[str, Any], X: pd.DataFrame) -> pd.DataFrame:
-    codes = {name: part.transform(select_modality(X, name)) for name, part in parts.items()}
+    codes = {name: np.asarray(p.transform(select_modality(X, name))) for name, p in parts.items()}
     return pd.concat(
         [pd.DataFrame(z, X.index).add_prefix(f"{name}_") for name, z in codes.items()], axis=1
     )

@@ -14,7 +14,8 @@ MIN_PATIENTS_PER_LEVEL = 5
 INFREQUENT = "<infrequent>"
 
 
-class ColumnEncoder(TransformerMixin, BaseEstimator):
+# It returns arrays, whatever scikit-learn's global `transform_output` is.
+class ColumnEncoder(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """Encodes, imputes and scales by the rows given to `fit`.
 
     A missing number becomes the median, or stays NaN without `impute`. A category becomes one

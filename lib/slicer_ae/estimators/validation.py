@@ -4,8 +4,10 @@ import inspect
 import math
 from typing import Any
 
+import narwhals
 import numpy as np
 import pandas as pd
+from narwhals.dependencies import is_into_dataframe
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
@@ -45,6 +47,13 @@ def select_classes(scores: np.ndarray, classes: np.ndarray) -> np.ndarray:
     return classes[(scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(1)]
 
 
+def convert_frame(X: Any) -> Any:
+    """Return another library's data frame, such as polars's, in pandas, and anything else as is."""
+    if isinstance(X, pd.DataFrame) or not is_into_dataframe(X):
+        return X
+    return pd.DataFrame(narwhals.from_native(X, eager_only=True).to_dict(as_series=False))
+
+
 def take_rows(X: Any, rows: np.ndarray) -> Any:
     """Return the `rows` of an array or a data frame, by position."""
     return X.iloc[rows] if hasattr(X, "iloc") else np.asarray(X)[rows]
@@ -52,7 +61,7 @@ def take_rows(X: Any, rows: np.ndarray) -> Any:
 
 def is_images(X: Any) -> bool:
     """Return whether `X` is an array of images, as opposed to a table."""
-    return not isinstance(X, pd.DataFrame) and np.asarray(X).ndim > 2
+    return not is_into_dataframe(X) and np.asarray(X).ndim > 2
 
 
 def check_images(X: Any) -> np.ndarray:

@@ -122,6 +122,8 @@ def _start_pool(
     worker_count: int, environment: dict[str, str], idle_timeout: float | None = None
 ) -> ProcessPoolExecutor:
     options = {"initializer": _initialize_worker, "initargs": (os.getpid(),)}
+    # Otherwise a random.py in the working directory would shadow the standard library's.
+    environment = environment | {"PYTHONSAFEPATH": "1"}
     return ProcessPoolExecutor(worker_count, timeout=idle_timeout, env=environment, **options)
 
 

@@ -11,6 +11,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from ..errors import InputError, suggest_name
 from ..utils.files import RESOURCE_DIRECTORY
 
+PROFILE_NAMES = ("quick", "real", "paper")
+
 
 def _reject_bool(value: Any) -> Any:
     if isinstance(value, bool):
@@ -183,6 +185,8 @@ def _format_error(error: Any) -> str:
 
 def load_profile(name: str) -> dict[str, Any]:
     """Return the values in `notebooks/profiles/NAME.yaml`."""
+    if name not in PROFILE_NAMES:
+        raise InputError(f"profile cannot be {name!r}. {suggest_name(str(name), PROFILE_NAMES)}")
     return yaml.safe_load(
         (RESOURCE_DIRECTORY / "notebooks" / "profiles" / f"{name}.yaml").read_bytes()
     )

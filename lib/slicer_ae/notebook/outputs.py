@@ -15,16 +15,7 @@ from ..utils.files import atomic_write, write_csv, write_pdf, write_text
 from ..utils.progress import PROGRESS_VARIABLE
 from ..utils.versions import get_versions
 
-_SUBDIRECTORIES = (
-    "notebooks",
-    "figures",
-    "tables",
-    "folds",
-    "models",
-    "example",
-    "reports",
-    "html",
-)
+_OUTPUT_NAMES = "notebooks/ figures/ tables/ folds/ models/ example/ reports/ html/ report.html"
 _locks = ExitStack()
 
 
@@ -35,21 +26,25 @@ def prepare_output_directory(out: str) -> Path:
         directory.mkdir(parents=True, exist_ok=True)
         if not any(directory.glob("[!.]*")):
             (directory / ".slicer-ae-run").touch()
-        ignore, is_run_directory = directory / ".gitignore", (directory / ".slicer-ae-run").exists()
-        if not ignore.exists() or not ignore.stat().st_size:
-            write_text(
-                "*\n"
-                if is_run_directory
-                else "".join(
-                    f"/{p}\n" for p in (*(f"{p}/" for p in _SUBDIRECTORIES), "report.html")
-                ),
-                ignore,
-            )
+        _ignore_outputs(directory)
     except OSError as error:
         raise InputError(
-            f"Cannot write to the output folder {directory}: {error.strerror}."
+            f"Cannot write to the output directory {directory}: {error.strerror}."
         ) from None
     return directory
+
+
+def _ignore_outputs(directory: Path) -> None:
+    """Ignore everything in a run's own directory, and only the outputs in any other."""
+    path = directory / ".gitignore"
+    lines = path.read_bytes().splitlines() if path.exists() else []
+    if not lines and (directory / ".slicer-ae-run").exists():
+        write_text("*\n", path)
+    elif b"*" not in lines:
+        patterns = [f"/{name}".encode() for name in _OUTPUT_NAMES.split()]
+        if missing := [pattern for pattern in patterns if pattern not in lines]:
+            with path.open("ab") as file:  # the user's lines stay as they are
+                file.write(b"\n" * bool(lines) + b"\n".join(missing) + b"\n")
 
 
 @contextmanager
@@ -79,6 +74,12 @@ def write_figure(figure: Any, directory: Path, name: str) -> None:
     with atomic_write(directory / "figures" / f"{name}.png") as temporary:
         figure.savefig(temporary, format="png", dpi=130)
     write_pdf(figure, directory / "figures" / f"{name}.pdf")
+
+
+def read_table_parameters(directory: Path, name: str) -> str | None:
+    """Return the parameters in the note of `tables/name.csv`, if a run has written one."""
+    path = directory / "tables" / f"{name}.json"
+    return json.loads(path.read_bytes()).get("parameters") if path.exists() else None
 
 
 def write_table(

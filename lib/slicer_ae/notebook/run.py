@@ -1,7 +1,6 @@
 """The object that a notebook starts from: its inputs, estimators and experiments."""
 
 import logging
-import re
 import sys
 from collections.abc import Mapping
 from functools import cached_property
@@ -20,6 +19,7 @@ from ..evaluation.store import Fold, cross_validate
 from ..reporting.comparison import Comparison, compare_features
 from ..utils.files import write_text
 from . import outputs
+from .injection import read_injected_parameters, resolve_parameters
 from .inputs import Experiment, Inputs
 
 
@@ -28,17 +28,24 @@ class Run(Inputs):
 
     Parameters
     ----------
+    notebook : str, optional
+        The number of the notebook that this is, or is a copy of, such as "05". Under papermill, a
+        parameter that would have no effect on that notebook is an error.
+    profile : {"quick", "real", "paper"}, default="quick"
+        Replaces the `values` that are still the quick profile's, unless papermill injected them.
     **values
-        Any parameters of `profiles/quick.yaml`, which supplies the rest. With `only_folds`, nothing
-        but those folds is saved. Under papermill, injected parameters that the notebook does not
-        pass are added.
+        Any parameters of `profiles/quick.yaml`. With `only_folds`, nothing but those folds is
+        saved. Under papermill, injected parameters that the notebook does not pass are added.
     """
 
-    def __init__(self, **values: Any) -> None:
-        injected = _read_injected_parameters()
-        super().__init__(**(injected or {}) | values)  # papermill only warns of a misspelt name
+    _reports_replacement: bool = False  # nobody watches a batch run's cells
+
+    def __init__(self, notebook: str | None = None, profile: str = "quick", **values: Any) -> None:
+        injection = read_injected_parameters()
+        super().__init__(**resolve_parameters(values, profile, notebook, injection))
+        self._reports_replacement = injection is not None
         logging.getLogger("tensorflow").addFilter(_is_relevant_log_record)
-        if injected is not None:
+        if injection is not None:
             outputs.hold_lock(self.output_directory, shared=self.only_folds is not None)
 
     def make_autoencoder(self, **changes: Any) -> Autoencoder:
@@ -142,8 +149,16 @@ class Run(Inputs):
 
     def save_table(self, table: pd.DataFrame | None, name: str, caption: str) -> None:
         """Write `tables/name.csv` with a note of its provenance. A `table` of None deletes both."""
-        if self.only_folds is None:
-            outputs.write_table(table, self.output_directory, name, self.make_note(caption))
+        if self.only_folds is not None:
+            return
+        note = self.make_note(caption)
+        if self._reports_replacement:
+            previous = outputs.read_table_parameters(self.output_directory, name)
+            if previous not in (None, note["parameters"]):
+                self._reports_replacement = False
+                message = f"Replacing the tables in {self.output_directory}, made with {previous}."
+                print(f"{message} To keep both, choose another out.", file=sys.__stderr__)
+        outputs.write_table(table, self.output_directory, name, note)
 
     def save_comparison(self, comparison: Comparison, caption: str) -> None:
         """Write the Tables 4 and 5 of `comparison` to `tables/`, as CSV and as LaTeX."""
@@ -161,13 +176,3 @@ class Run(Inputs):
 def _is_relevant_log_record(record: logging.LogRecord) -> bool:
     """TensorFlow warns of retracing whenever a lesson trains several new models in a row."""
     return "triggered tf.function retracing" not in record.getMessage()
-
-
-def _read_injected_parameters() -> dict[str, Any] | None:
-    """Return the values in papermill's injected cell, if that is the cell that has just run."""
-    shell = "IPython" in sys.modules and sys.modules["IPython"].get_ipython()
-    cell = "".join(shell.history_manager.input_hist_raw[-2:-1]) if shell else ""
-    if not shell or not cell.startswith("# Parameters\n"):
-        return None
-    names = re.findall(r"^(\w+) = ", cell, re.M)
-    return {name: shell.user_ns[name] for name in names if name != "options"}

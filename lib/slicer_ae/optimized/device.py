@@ -1,6 +1,5 @@
 """Selects the backend, the kind of device and the precision, without importing Keras."""
 
-import json
 import os
 import re
 import shutil
@@ -8,11 +7,10 @@ import subprocess
 import sys
 from functools import cache
 from importlib.metadata import version
-from importlib.util import find_spec
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..errors import InputError
+from ..utils.keras_settings import get_backend, validate_keras_settings
 from ..utils.notices import notify
 
 # Each script runs one convolution on every GPU, as a backend can list a GPU for which it has no
@@ -94,9 +92,8 @@ _get_version = cache(version)
 
 def get_device() -> Device:
     """Return the device on which this process and its workers train."""
-    settings = _read_keras_settings()
-    backend = settings["backend"]
-    _validate_keras_settings(settings)
+    backend = get_backend()
+    validate_keras_settings()
     gpu_names = _find_usable_gpus(backend)
     kind = "gpu" if gpu_names else "cpu-jit" if os.environ.get("SLICER_AE_JIT") == "1" else "cpu"
     allowed = {
@@ -111,42 +108,6 @@ def get_device() -> Device:
             "tensorfloat32 or bfloat16."
         )
     return Device(backend, kind, precision, gpu_names)
-
-
-def _read_keras_settings() -> dict[str, Any]:
-    """Return the settings that Keras has, or will have once it is imported."""
-    if keras := sys.modules.get("keras"):
-        names = ("backend", "image_data_format", "floatx")
-        settings = {name: getattr(keras.config, name)() for name in names}
-        return settings | {"policy": keras.config.dtype_policy().name}
-    path = Path(os.environ.get("KERAS_HOME", "~/.keras"), "keras.json").expanduser()
-    try:
-        settings = json.loads(path.read_bytes())
-    except (OSError, ValueError):  # Keras also ignores an unreadable file
-        settings = {}
-    backend = os.environ.get("KERAS_BACKEND") or settings.get("backend", "tensorflow")
-    return settings | {"backend": backend}
-
-
-def _validate_keras_settings(settings: dict[str, Any]) -> None:
-    backend = settings["backend"]
-    if backend not in _PROBE_SCRIPTS or not find_spec(backend):
-        raise InputError(
-            f"Keras's backend is {backend}, which is "
-            f"{'not installed' if backend in _PROBE_SCRIPTS else 'not supported'}. Set "
-            "KERAS_BACKEND to " + " or ".join(name for name in _PROBE_SCRIPTS if name != backend)
-        )
-    for name, required in {"image_data_format": "channels_last", "floatx": "float32"}.items():
-        if settings.get(name, required) != required:
-            raise InputError(
-                f"Keras's {name} is {settings[name]}, and these networks need {required}. "
-                f"Correct ~/.keras/keras.json, or call keras.config.set_{name}('{required}')."
-            )
-    if settings.get("policy", "float32") != "float32":
-        raise InputError(
-            f"Keras's dtype policy is {settings['policy']}. Call keras.config.set_dtype_policy("
-            "'float32'). For half precision on a GPU, set SLICER_AE_PRECISION=bfloat16."
-        )
 
 
 def _find_usable_gpus(backend: str) -> tuple[str, ...]:
@@ -166,7 +127,7 @@ def _find_usable_gpus(backend: str) -> tuple[str, ...]:
 def _probe_gpus(backend: str) -> dict[int, str]:
     """Return the name of each GPU that can run a convolution, by its index among the visible."""
     logging = {"TF_CPP_MIN_LOG_LEVEL": "0", "TF_CPP_VMODULE": "dso_loader=1"}
-    probe = _run(sys.executable, "-c", _PROBE_SCRIPTS[backend], **logging)
+    probe = _run(sys.executable, "-P", "-c", _PROBE_SCRIPTS[backend], **logging)
     names = {int(index): name for index, name in re.findall(r"^(\d+) (.+)", probe.stdout, re.M)}
     if not names:
         lines = [line.split("] ", 1)[-1] for line in probe.stderr.splitlines()]
