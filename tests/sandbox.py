@@ -24,7 +24,7 @@ IS_POSITIVE = np.arange(PATIENT_COUNT) % 2
 
 
 class Sandbox:
-    """With `is_abridged`, each notebook ends at its `Run`. The command has read the data by then."""
+    """With `is_abridged`, each notebook ends at its `Run`, when the data have been read."""
 
     def __init__(self, directory, is_abridged):
         self.directory = directory
@@ -53,7 +53,7 @@ class Sandbox:
         return subprocess.Popen(["bash", "-ec", script], stdin=subprocess.DEVNULL, **options)
 
     def run(self, script, expected_status=0):
-        """Run the shell `script`, stop whatever it left in the background, and return its output."""
+        """Run the shell `script`, stop its background processes, and return its output."""
         log_path = self.directory / "output.log"
         with self.start(f"exec >{log_path.name} 2>&1\n{script}") as process:
             status = process.wait()

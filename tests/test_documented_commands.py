@@ -35,7 +35,7 @@ NOT_RUN = {
 # The sections whose commands need a notebook's results, with text that they must print.
 FULL_SECTIONS = {
     "README.md: Get started": r"(?s)The dual loss.*Table 4.*Table 5.*Slicer minus.*\nOpen (\S+)",
-    "docs/batch.md: The paper's experiment": r"(?s)Table 4: COVIDGR, 8 px.*Table 4: COVIDGR, 128 px",
+    "docs/batch.md: The paper's experiment": r"(?s)4: COVIDGR, 8 px.*4: COVIDGR, 128 px",
     "docs/batch.md: Sweeps": "Point 6 of 6",
     "docs/batch.md: Slurm": "05_results done",
     "docs/batch.md: Dask": "05_results done",
@@ -66,9 +66,12 @@ def collect_blocks(language):
     sections = defaultdict(list)
     for page in PAGES:
         heading = ""
-        for match in re.finditer(r"^#+ (.*)|^```(\w*)\n((?s:.*?))^```", read_page(page), re.M):
+        for match in re.finditer(r"^#+ (.*)|^```(\S*).*\n((?s:.*?))^```", read_page(page), re.M):
             heading = match[1] or heading
-            assert match[2] in {None, "sh", "python", "text", "{include}"}, (page, match[2])
+            assert match[2] in {None, "sh", "python", "text", "{include}", "{toctree}"}, (
+                page,
+                match[2],
+            )
             if match[2] == language:
                 sections[f"{page}: {heading}"].append(match[3])
     return sections

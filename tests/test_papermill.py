@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-from pathlib import Path
 
 import nbformat
 import papermill
@@ -19,7 +18,7 @@ def resolve(injected, number="05", declared="", profile="quick"):
     (cell,) = find_tagged(nbformat.read(NOTEBOOKS[int(number)], 4), "parameters")
     exec(cell.source, {}, defaults := {})
     values = {name: injected.get(name, value) for name, value in defaults.items()}
-    values |= values.pop("options")
+    values |= values.pop("options", {})
     del values["profile"]
     injection = Injection(injected, list_assigned_names(f"{cell.source}\n{declared}"))
     return resolve_parameters(values, profile, number, injection)
@@ -82,9 +81,8 @@ def test_plain_papermill_runs_an_edited_notebook(tmp_path, monkeypatch):
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert result.stderr.count("Replacing the tables in out, made with -p seed 1.") == 1
-    executed, committed = (
-        Path(p).read_text("utf-8") for p in (tmp_path / "out.ipynb", NOTEBOOKS[1])
-    )
+    executed = (tmp_path / "out.ipynb").read_text("utf-8")
+    committed = NOTEBOOKS[1].read_text("utf-8")
     assert executed.count("image/png") == committed.count("image/png") > 0
 
 

@@ -4,6 +4,7 @@ With one thread per worker, `n_jobs` never changes a score. The pools are loky's
 not import the user's script, so that it needs no `__main__` guard.
 """
 
+import multiprocessing.resource_tracker
 import os
 import signal
 import time
@@ -11,6 +12,7 @@ from collections import deque
 from collections.abc import Generator, Iterable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any
+from unittest.mock import patch
 
 import joblib
 from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
@@ -124,7 +126,9 @@ def _start_pool(
     options = {"initializer": _initialize_worker, "initargs": (os.getpid(),)}
     # Otherwise a random.py in the working directory would shadow the standard library's.
     environment = environment | {"PYTHONSAFEPATH": "1"}
-    return ProcessPoolExecutor(worker_count, timeout=idle_timeout, env=environment, **options)
+    with patch.dict(os.environ, PYTHONSAFEPATH="1"):  # for the resource trackers' processes
+        multiprocessing.resource_tracker.ensure_running()
+        return ProcessPoolExecutor(worker_count, timeout=idle_timeout, env=environment, **options)
 
 
 def _stop_pools(pools: Iterable[ProcessPoolExecutor], futures: Iterable[Future[Any]]) -> None:
