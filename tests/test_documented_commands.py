@@ -20,6 +20,7 @@ PAGES = [
     for pattern in ("*.md", "docs/*.md", "data/*.md", "notebooks/*.ipynb")
     for path in sorted(ROOT.glob(pattern))
 ]
+BLOCK_LANGUAGES = ["sh", "python", "text", "{include}", "{toctree}"]
 MAKE_TARGETS = re.search(r"^\.PHONY: (.*)", (ROOT / "Makefile").read_text(), re.M)[1].split()
 # The commands that do not run here, by their start, with the reason.
 NOT_RUN = {
@@ -68,10 +69,7 @@ def collect_blocks(language):
         heading = ""
         for match in re.finditer(r"^#+ (.*)|^```(\S*).*\n((?s:.*?))^```", read_page(page), re.M):
             heading = match[1] or heading
-            assert match[2] in {None, "sh", "python", "text", "{include}", "{toctree}"}, (
-                page,
-                match[2],
-            )
+            assert match[2] in {None, *BLOCK_LANGUAGES}, f"{page} has a block in {match[2]!r}"
             if match[2] == language:
                 sections[f"{page}: {heading}"].append(match[3])
     return sections
