@@ -90,7 +90,7 @@ def main(command_line: list[str]) -> None:
     print(f"\nTable 4: {run.image_caption}\n{format_table(build_table4(scores))}")
     print(f"\nTable 5\n{format_table(build_table5(scores))}")
     if scores["fold"].nunique() > 1:
-        print(f"\n{summarize_comparison(scores, run.folds, run.xrays.name)}")
+        print(f"\n{summarize_comparison(scores, run.image_splits, run.xrays.name)}")
 
 
 if __name__ == "__main__":

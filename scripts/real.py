@@ -52,7 +52,7 @@ def main(arguments: list[str]) -> None:
         "slicer_table5": "Slicer's Table 5",
     }.items():
         print(f"\n{caption}\n{read_table(name).round(2).to_string(index=False)}")
-    print(f"\n{summarize_comparison(read_table('slicer_folds'), run.folds, run.xrays.name)}")
+    print(f"\n{summarize_comparison(read_table('slicer_folds'), run.image_splits, run.xrays.name)}")
     print(f"\nOpen {page.resolve()}")
 
 

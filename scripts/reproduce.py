@@ -213,8 +213,11 @@ def main(arguments: list[str]) -> None:
     for step in selected:
         for command in step.commands:
             command(OUT / step.data)
+        old, new = RESULTS / step.data, OUT / step.data / "tables"
+        if options.record:
+            run_script("record_splits.py", step.data, OUT / step.data)
+            shutil.copy(new / "splits.npz", old)
         for name in step.tables.split():
-            old, new = RESULTS / step.data, OUT / step.data / "tables"
             tables = (pd.read_csv(directory / f"{name}.csv") for directory in (old, new))
             lines.append(f"{step.data}/{name}: {compare_tables(*tables)}")
             print(lines[-1], flush=True)

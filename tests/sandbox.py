@@ -18,6 +18,7 @@ from short_notebooks import find_tagged, replace_text
 
 ROOT = Path(__file__).parents[1]
 TINY = {"image_size": 8, "epochs": 1, "max_epochs": 2, "folds": 2, "repeats": 1}
+PAPER_FOLDS = {"folds": 5, "repeats": 5}
 PATIENT_COUNT = 24
 IDS = np.arange(PATIENT_COUNT) * 7 + 101
 IS_POSITIVE = np.arange(PATIENT_COUNT) % 2
@@ -27,24 +28,31 @@ class Sandbox:
     """With `is_abridged`, each notebook ends at its `Run`, when the data have been read."""
 
     def __init__(self, directory, is_abridged):
-        self.directory = directory
+        self.directory = directory = directory / "checkout"
         copy_checkout(directory)
         for path in directory.glob("notebooks/profiles/*.yaml"):
-            path.write_text(yaml.safe_dump(yaml.safe_load(path.read_bytes()) | TINY))
+            # `make reproduce` names the paper's 25 folds.
+            values = TINY | (PAPER_FOLDS if is_abridged and path.stem == "paper" else {})
+            path.write_text(yaml.safe_dump(yaml.safe_load(path.read_bytes()) | values))
         for path in directory.glob("notebooks/*.ipynb"):
             shrink_notebook(path, is_abridged)
         write_guide_files(directory)
-        write_named_sets(directory / "named")
+        write_named_sets(directory.parent / "named")
         (directory / "runs/folds").mkdir(parents=True)
         for name in ("quick", "real", "paper", "sweep"):  # equal data, so they share their folds
             (directory / "runs" / name).mkdir()
             (directory / "runs" / name / "folds").symlink_to("../folds")
+        if is_abridged:  # the command ends by quoting the table that notebook 12 would write
+            (directory / "runs/quick/tables").mkdir()
+            shutil.copy(
+                ROOT / "data/results/nhefs/own_measures.csv", directory / "runs/quick/tables"
+            )
 
     def start(self, script):
         variables = {
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
             "PYTHONPATH": str(self.directory / "lib"),
-            "SLICER_AE_DATA": str(self.directory / "named"),
+            "SLICER_AE_DATA": str(self.directory.parent / "named"),
             "LOKY_MAX_CPU_COUNT": "1",
             "MAKEFLAGS": "",
         }
@@ -52,13 +60,13 @@ class Sandbox:
         options |= {"cwd": self.directory, "env": os.environ | variables, "process_group": 0}
         return subprocess.Popen(["bash", "-ec", script], stdin=subprocess.DEVNULL, **options)
 
-    def run(self, script, expected_status=0):
+    def run(self, script):
         """Run the shell `script`, stop its background processes, and return its output."""
         log_path = self.directory / "output.log"
         with self.start(f"exec >{log_path.name} 2>&1\n{script}") as process:
             status = process.wait()
             stop_group(process)
-        assert status == expected_status, f"{script}\n{log_path.read_text()}"
+        assert status == 0, f"{script}\n{log_path.read_text()}"
         return log_path.read_text()
 
 

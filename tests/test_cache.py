@@ -7,14 +7,15 @@ import sys
 
 import numpy as np
 import pytest
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.decomposition import PCA
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
-from slicer_ae import Autoencoder, InputError, Slicer
-from slicer_ae.evaluation import classifiers
+from slicer_ae import Autoencoder, DualLossAutoencoder, InputError, Slicer
+from slicer_ae.estimators.improved import ImprovedSlicer
+from slicer_ae.evaluation import cache_key, classifiers
 from slicer_ae.evaluation.cache_key import EstimatorSpec
 from slicer_ae.evaluation.classifiers import ClassifierSuite
 from slicer_ae.evaluation.fold import Data
@@ -208,6 +209,8 @@ assert (predict() == before).all() and len(list(Path("folds").glob("*.npz"))) ==
 key = EstimatorSpec(Slicer()).key
 edit("reporting/style.py", "#7F7F7F", "#000000")
 assert EstimatorSpec(Slicer()).key == key
+edit("data/dicom.py", "SUFFIXES = {", "SUFFIXES = {0, ")
+assert EstimatorSpec(Slicer()).key == key
 edit("layers.py", "class UpBlock", "DownBlock.call = lambda self, x: x\\nclass UpBlock")
 assert EstimatorSpec(Slicer()).key != key
 """
@@ -226,3 +229,42 @@ def test_a_worker_with_other_source_stores_nothing():
     with pytest.raises(InputError, match="another version of slicer_ae.evaluation.fold"):  # noqa: SIM117
         with spec.deserialize():
             pass
+
+
+def test_key_depends_on_the_imbalanced_learn_version(monkeypatch):
+    key, version = EstimatorSpec(DualLossAutoencoder()).key, cache_key.version
+    monkeypatch.setattr(cache_key, "version", lambda name: version(name) + "1" * ("imb" in name))
+    assert EstimatorSpec(DualLossAutoencoder()).key != key
+
+
+def test_worker_imports_an_edited_helper_module_again(tmp_path, monkeypatch):
+    class Importing(BaseEstimator):
+        def run_fold(self, data, split):
+            import my_helper
+
+            return {"value": np.array(my_helper.VALUE), "pid": np.array(os.getpid())}
+
+    monkeypatch.syspath_prepend(tmp_path)
+    folds = []
+    for value in (1, 20):
+        (tmp_path / "my_helper.py").write_text(f"VALUE = {value}")
+        folds.append(run_fold(Importing(), tmp_path))
+    assert [fold["value"] for fold in folds] == [1, 20] and folds[0]["pid"] == folds[1]["pid"]
+
+
+def test_changed_class_constant_reaches_workers(tmp_path, monkeypatch):
+    class Reading(BaseEstimator):
+        def run_fold(self, data, split):
+            return {"value": np.array(ImprovedSlicer.KERNEL_BANDWIDTH)}
+
+    with monkeypatch.context() as patch:
+        patch.setattr(ImprovedSlicer, "KERNEL_BANDWIDTH", 5)
+        assert run_fold(Reading(), tmp_path)["value"] == 5
+        assert EstimatorSpec(Slicer.improved()).key is None
+    assert run_fold(Reading(), tmp_path)["value"] == 0.7
+
+
+@pytest.mark.parametrize("base", [Slicer, DualLossAutoencoder])
+def test_improved_rejects_a_subclass(base):
+    with pytest.raises(InputError, match=r"Mine.improved\(\) would ignore"):
+        type("Mine", (base,), {}).improved()

@@ -242,7 +242,7 @@ def test_a_gpu_that_fails_the_convolution_is_hidden(tmp_path, monkeypatch):
     (tmp_path / "nvidia-smi").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5,7")
-    monkeypatch.setitem(device._PROBE_SCRIPTS, "tensorflow", "print('0 Mock A\\n2 Mock B')")
+    monkeypatch.setitem(device._PROBE_SCRIPTS, "tensorflow", "print('0 9 Mock A\\n2 8 Mock B')")
     found = device.get_device()
     assert (found.gpu_names, found.precision) == (("Mock A", "Mock B"), "tensorfloat32")
     assert (

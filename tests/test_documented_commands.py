@@ -11,6 +11,7 @@ from unittest.mock import MagicMock
 import nbformat
 import pytest
 import requests
+from requests.adapters import HTTPAdapter, Retry
 from sandbox import ROOT, Sandbox, stop_group
 from slicer_ae import cli
 from slicer_ae.notebook.config import require_known
@@ -51,7 +52,7 @@ MAKE_CASES = {
         r"The experiment on CPU-JIT.*'fits': 3",
     ),
     "publish": ("make publish ARGS=00 MAKE=echo", "(?s)00_start_here done.*docs"),
-    "reproduce": ("make reproduce ARGS=nih-128/box_pooling", "nih-128/box_pooling_folds: "),
+    "reproduce": ("make reproduce ARGS=nih-128/box", "nih-128/box_pooling_folds: "),
 }
 
 
@@ -123,6 +124,8 @@ def open_jupyterlab(sandbox, command):
             address, query = next(filter(None, lines)).groups()
             with requests.Session() as session:
                 session.trust_env = False
+                # The address is logged just before the server listens.
+                session.mount("http://", HTTPAdapter(max_retries=Retry(8, backoff_factor=0.2)))
                 url = f"{address}/api/contents/notebooks/00_start_here.ipynb{query}"
                 assert session.get(url, timeout=60).json()["type"] == "notebook"
         finally:

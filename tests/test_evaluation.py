@@ -15,7 +15,7 @@ from sklearn.base import BaseEstimator
 from sklearn.decomposition import PCA
 from slicer_ae import InputError, Slicer, load_images
 from slicer_ae.estimators.validation import split_validation
-from slicer_ae.evaluation import executors, metrics, scheduling, significance
+from slicer_ae.evaluation import executors, metrics, scheduling
 from slicer_ae.evaluation.cache_key import EstimatorSpec
 from slicer_ae.evaluation.classifiers import ClassifierSuite, make_paper_classifiers
 from slicer_ae.evaluation.fold import Data, run_fold
@@ -130,12 +130,6 @@ def test_tables_and_interval_by_hand():
         {"model": "m", "repeat": [0, 0, 1, 1], "accuracy": [60, 80, 70, 74], "auc": 1, "brier": 0}
     )
     assert metrics.build_dual_loss_table(rows)["accuracy_sd"][0] == pytest.approx(2**0.5)
-    half = 2.776 * np.sqrt((1 / 5 + 1 / 4) * 2.5)
-    np.testing.assert_allclose(
-        significance.compute_corrected_interval([1, 2, 3, 4, 5], 5),
-        [3, 3 - half, 3 + half],
-        atol=1e-3,
-    )
 
 
 def test_workers_and_dask_give_the_same_codes(data, splits, tmp_path, monkeypatch):

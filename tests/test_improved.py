@@ -4,7 +4,6 @@ import zipfile
 from unittest.mock import Mock
 
 import numpy as np
-import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -20,7 +19,6 @@ from slicer_ae.estimators.kernel import KernelLSSVM
 from slicer_ae.evaluation.baselines import LinearProbe
 from slicer_ae.evaluation.fine_tuned import FineTunedResNet
 from slicer_ae.evaluation.fold import Data, run_fold
-from slicer_ae.evaluation.significance import compute_paired_differences
 from slicer_ae.evaluation.splits import Split
 from slicer_ae.optimized import feature_cache
 from slicer_ae.training import predict_in_batches
@@ -277,17 +275,3 @@ def test_image_baselines_learn(weights, baseline):
     labels[split.test] = "a"  # it must not need the test rows' labels
     y_pred = run_fold(baseline, Data(DIGITS, labels), split)["predict"]
     assert np.mean(y_pred == LABELS[split.test]) > 0.6
-
-
-def test_paired_differences_use_nadeau_bengio_correction_on_shared_folds():
-    ours, theirs = [80, 83, 79, 85, 90], [78, 82, 80, 81]
-    scores = pd.DataFrame(
-        {"fold": [0, 1, 2, 3, 4, 3, 2, 1, 0], "model": [*"aaaaabbbb"], "x": ours + theirs[::-1]}
-    )
-    differences = np.subtract(ours[:4], theirs)
-    low, high = stats.t.interval(
-        0.95, 3, differences.mean(), differences.std(ddof=1) * np.sqrt(1 / 4 + 20 / 80)
-    )
-    assert compute_paired_differences(scores, "x", "a", 5).loc["b"].tolist() == pytest.approx(
-        [1.5, low, high]
-    )

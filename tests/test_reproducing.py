@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from slicer_ae import InputError
-from slicer_ae.evaluation import refit_classifiers, score_folds
+from slicer_ae.evaluation import make_splits, refit_classifiers, score_folds
 from slicer_ae.reporting.replication import compare_with_published
-from slicer_ae.reporting.tables import load_published, summarize_comparison
+from slicer_ae.reporting.tables import load_published, load_recorded_splits, summarize_comparison
 
 ROOT = Path(__file__).parents[1]
 sys.path.append(str(ROOT / "scripts"))  # the scripts import each other
+SPLITS = make_splits(np.arange(100) % 2, repeats=1, validation=False)
 SCRIPT = runpy.run_path(ROOT / "scripts/reproduce.py")
 
 
@@ -38,14 +39,15 @@ def test_the_verdict_shows_a_difference_that_comes_from_one_classifier():
     scores = pd.DataFrame(rows, columns=["fold", "classifier", "features", "accuracy"])
     # The half width is 2.776 · √((1/5 + 1/4) · 2.5) = 2.94.
     assert [
-        line.split(": ")[1] for line in summarize_comparison(scores, 5, "scans").splitlines()[1:]
+        line.split(": ")[1]
+        for line in summarize_comparison(scores, SPLITS, "scans").splitlines()[1:]
     ] == [
         "+10.0 (+7.1 to +12.9; 0.001), better",
         "-10.0 (-12.9 to -7.1; 0.001), worse",
         "+0.0 (-2.9 to +2.9; 1.000), not significant",
         "-10.0 (-12.9 to -7.1; 0.001), worse",
     ]
-    assert summarize_comparison(scores, 5, "synthetic phantoms").startswith("No verdict")
+    assert summarize_comparison(scores, SPLITS, "synthetic phantoms").startswith("No verdict")
 
 
 def test_every_recorded_table_has_one_step_and_a_changed_one_is_noticed():
@@ -77,6 +79,7 @@ def test_a_recorded_covidgr_fold_follows_from_its_stored_codes():
     folds = refit_classifiers(paths[0])
     assert folds[2]["codes"].shape == (852, 128) and folds[2]["codes"].dtype == "float16"
     assert sorted(np.concatenate(folds[0].split[:3])) == list(range(852))
+    assert all(map(np.array_equal, folds[0].split, load_recorded_splits("covidgr-512")[0]))
     pd.testing.assert_frame_equal(score_folds(folds), recorded.query("fold == 0"))
 
 
@@ -120,9 +123,9 @@ def test_a_step_trains_only_the_recorded_folds_and_records_their_codes(tmp_path)
 def test_recorded_accuracies_are_aligned_with_the_published_rows():
     published = load_published("slicer_table4")
     folds = [published.assign(fold=n, accuracy=published["accuracy"] + n) for n in range(5)]
-    table = compare_with_published(pd.concat(folds)[::-1])
+    table = compare_with_published(pd.concat(folds)[::-1], SPLITS)
     np.testing.assert_allclose(table["ours"] - table["published"], 2, atol=1e-3)
     np.testing.assert_allclose(
         table["high"] - table["ours"], 2.776 * np.sqrt(0.45 * 2.5), atol=1e-3
     )
-    assert len(table) == 15 and compare_with_published(folds[0])["low"].isna().all()
+    assert len(table) == 15 and compare_with_published(folds[0], SPLITS)["low"].isna().all()

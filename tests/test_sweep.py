@@ -9,6 +9,7 @@ from collections import Counter
 import pandas as pd
 import pytest
 from slicer_ae import cli
+from slicer_ae.cli.sweep import describe_best_points
 from slicer_ae.reporting import load_published
 from test_command import COMMAND
 
@@ -28,6 +29,20 @@ SWEEP = f"sweep 05 {SHORT} -p image_size 8 --grid zeta 0.01,1 --grid mu 0,1".spl
 def test_an_invalid_grid_stops_before_any_training(words, message, tmp_path, capsys):
     assert cli.main([*words.split(), "--out", str(tmp_path)]) == 2
     assert message in capsys.readouterr().err and not any(tmp_path.rglob("*.npz"))
+
+
+def test_best_point_is_reported_only_for_parameters_that_affect_a_method():
+    rows = [
+        (zeta, size, name, score)
+        for zeta in (0, 1)
+        for size in (2, 4)
+        for name, score in {"Original": 90, "Autoencoder": size, "Slicer": size - zeta}.items()
+    ]
+    table = pd.DataFrame(rows, columns=["zeta", "size", "features", "accuracy"])
+    assert describe_best_points(table, ["zeta", "size"], "features", "accuracy")[:-1] == [
+        "The best accuracy of Autoencoder is 4.000, at size=4.",
+        "The best accuracy of Slicer is 4.000, at zeta=0, size=4.",
+    ]
 
 
 def test_a_sweep_shares_its_baseline_folds(tmp_path, capsys):

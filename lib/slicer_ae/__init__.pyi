@@ -1,3 +1,4 @@
+from .data.cohorts import load_cohort as load_cohort
 from .data.images import load_images as load_images
 from .data.tables import load_table as load_table
 from .errors import InputError as InputError
@@ -5,6 +6,7 @@ from .estimators.dual_loss import DualLossAutoencoder as DualLossAutoencoder
 from .estimators.paper import Autoencoder as Autoencoder
 from .estimators.serialization import load as load
 from .estimators.slicer import Slicer as Slicer
-from .reporting.comparison import compare_features as compare_features
+from .reporting.protocols import compare_classifiers as compare_classifiers
+from .reporting.protocols import compare_features as compare_features
 
 __version__: str

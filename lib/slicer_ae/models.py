@@ -72,8 +72,20 @@ class AutoencoderModel(keras.Model):
     def call(self, x: Tensor, training: bool = False) -> Outputs:
         """Return the augmented "input", its "code" and the decoder's "output"."""
         x = self.augment(as_floats(x, self.compute_dtype), training=training)
-        code = self.encoder(x, training=training)
-        return {"input": x, "code": code, "output": self.decoder(code, training=training)}
+        code = self.apply_network(self.encoder, x, training)
+        output = self.apply_network(self.decoder, code, training)
+        return {"input": x, "code": code, "output": output}
+
+    def apply_network(self, network: keras.Model, x: Tensor, training: bool) -> Tensor:
+        """Return `network(x)`. A batch of one image is doubled, which changes no result.
+
+        oneDNN would convolve it about 500 times more slowly.
+        """
+        if len(x.shape) < 4 and len(getattr(network, "output_shape", ())) < 4:
+            return network(x, training=training)
+        row_count = ops.shape(x)[0]
+        copy = x[row_count - 1 : 1]  # empty, unless there is one row
+        return network(ops.concatenate([x, copy]), training=training)[:row_count]
 
     def compute_loss(
         self, x: Tensor, y: Tensor, y_pred: Outputs, sample_weight: Tensor, training: bool = True

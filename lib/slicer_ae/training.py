@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .backend import Tensor, keras, ops
+from .backend import Tensor, allow_tensor_float, keras, make_batch_step, ops
 from .errors import DivergenceError
 from .models import as_floats
 from .utils.private_api import seed_scope
@@ -62,20 +62,16 @@ def train(job: Job, jit_compile: bool = False) -> History:
     """Trains `job.model`, and keeps its best epoch: our choice, as Slicer's paper does not say."""
     model, history, rng = job.model, History(), np.random.default_rng(job.seed)
     model.compile(job.optimizer, jit_compile=jit_compile)
+    run_training = make_epoch_runner(model, "train", job.data, job.batch_size)
+    if job.validation is not None:
+        batch_size = get_inference_batch_size(job.data[0][0].size)
+        run_validation = make_epoch_runner(model, "test", job.validation, batch_size)
     for epoch in range(job.epochs):
         if job.schedule:
             job.optimizer.learning_rate = job.schedule(epoch)
-        order = rng.permutation(len(job.data[0]))
-        train_terms, val_terms = (
-            run_epoch(model.train_on_batch, job.data, order, job.batch_size),
-            {},
-        )
+        train_terms, val_terms = run_training(rng.permutation(len(job.data[0]))), {}
         if job.validation is not None:
-            order, batch_size = (
-                np.arange(len(job.validation[0])),
-                get_inference_batch_size(job.data[0][0].size),
-            )
-            val_terms = run_epoch(model.test_on_batch, job.validation, order, batch_size)
+            val_terms = run_validation(np.arange(len(job.validation[0])))
         if history.add_epoch(train_terms, val_terms):
             best_weights = model.get_weights()
         job.on_epoch()
@@ -87,14 +83,22 @@ def train(job: Job, jit_compile: bool = False) -> History:
     return history
 
 
-def run_epoch(step: Any, data: Any, order: np.ndarray, batch_size: int) -> dict[str, float]:
-    """Call `step` on each batch of the rows `order`, and average each term of the loss."""
-    means: dict[str, float] = {}
-    for rows in np.split(order, range(batch_size, len(order), batch_size)):
-        batch = keras.tree.map_structure(lambda array, rows=rows: array[rows], data)
-        for name, value in step(*batch, return_dict=True).items():
-            means[name] = means.get(name, 0) + float(value) * len(rows) / len(order)
-    return means
+def make_epoch_runner(
+    model: keras.Model, kind: str, data: Any, batch_size: int
+) -> Callable[[np.ndarray], dict[str, float]]:
+    """Return a function that runs the "train" or "test" step on each batch of the given rows."""
+    row_count = len(data[0])
+    step = make_batch_step(model, kind, row_count < batch_size or row_count % batch_size == 0)
+
+    def run_epoch(order: np.ndarray) -> dict[str, float]:
+        means: dict[str, float] = {}  # of each term of the loss
+        for rows in np.split(order, range(batch_size, row_count, batch_size)):
+            batch = keras.tree.map_structure(lambda array, rows=rows: array[rows], data)
+            for name, value in step(batch).items():
+                means[name] = means.get(name, 0) + float(value) * len(rows) / row_count
+        return means
+
+    return run_epoch
 
 
 def get_inference_batch_size(row_size: int) -> int:
@@ -110,5 +114,6 @@ def predict_in_batches(
     for start in range(0, len(X), batch_size):
         rows = X[start : start + batch_size]
         batch = np.concatenate([rows, np.zeros((batch_size - len(rows), *X.shape[1:]), X.dtype)])
-        parts.append(ops.convert_to_numpy(network(as_floats(batch)))[: len(rows)])
+        with allow_tensor_float(False):
+            parts.append(ops.convert_to_numpy(network(as_floats(batch)))[: len(rows)])
     return np.concatenate(parts)

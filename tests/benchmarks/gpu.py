@@ -23,7 +23,7 @@ def main():
     parser.add_argument("--sizes", type=int, nargs="*", default=[512])
     options, arguments = parser.parse_known_args()
     device, record = get_device(), options.record or options.out / "recorded"
-    if not device.fuses_folds:
+    if device.kind == "cpu":
         sys.exit("There is no usable GPU. For a dry run on the CPU, set SLICER_AE_JIT=1.")
     path = record / "gpu.json"
     devices = json.loads(path.read_bytes()) if path.exists() else {}
@@ -38,7 +38,7 @@ def main():
 
     for size in options.sizes:
         if (name := f"seconds per step, {size} px") not in figures:
-            fold_count = get_max_fused_folds(size**2)
+            fold_count = get_max_fused_folds(size**2) if device.fuses_folds else 1
             (plain, ours), _ = measure_case("training_cases.time_steps", size, fold_count)
             save_figure(name, {"plain": plain, "ours": ours})
         print_speedup(name, **figures[name])

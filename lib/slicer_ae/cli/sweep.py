@@ -46,14 +46,29 @@ def run_sweep(
         outputs.write_table(table, directory, "sweep", run.make_note(caption))
         figure = plot_sweep(table, list(points[0]), row_column, score, caption)
         outputs.write_figure(figure, directory, "sweep")
-    best = table.loc[table[score].idxmax()]
-    print(f"\n{table[[*points[0], row_column, score]].round(3).to_string(index=False)}")
-    print(
-        f"\nThe best {score} is {best[score]:.3f}, for {best[row_column]} at "
-        f"{', '.join(f'{name}={best[name]}' for name in points[0])}. That score is optimistic, "
-        "because it was selected on the same test rows. Confirm it on other data."
-    )
+    print(f"\n{table[[*points[0], row_column, score]].round(3).to_string(index=False)}\n")
+    print(*describe_best_points(table, list(points[0]), row_column, score), sep="\n")
     print(f"Results are in {directory / 'tables' / 'sweep.csv'}")
+
+
+def describe_best_points(
+    table: pd.DataFrame, parameters: list[str], row_column: str, score: str
+) -> list[str]:
+    """Return a line with the best point of each method whose `score` depends on the grid."""
+    lines = []
+    for method, rows in table.groupby(row_column, sort=False):
+        if varied := [name for name in parameters if _affects_score(rows, name, parameters, score)]:
+            best = rows.loc[rows[score].idxmax()]
+            point = ", ".join(f"{name}={best[name]}" for name in varied)
+            lines.append(f"The best {score} of {method} is {best[score]:.3f}, at {point}.")
+    if not lines:
+        return [f"No method's {score} depends on this grid."]
+    return [*lines, "A best score is optimistic, because it was selected on the same test rows."]
+
+
+def _affects_score(rows: pd.DataFrame, name: str, parameters: list[str], score: str) -> bool:
+    others = [rows[other] for other in parameters if other != name] or [[0] * len(rows)]
+    return rows[score].groupby(pd.MultiIndex.from_arrays(others)).nunique().max() > 1
 
 
 def _list_points(grid: Sequence[Sequence[str]], given: dict[str, str]) -> list[dict[str, str]]:

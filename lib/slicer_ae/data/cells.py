@@ -12,6 +12,7 @@ IMAGE = "<image>"  # the column that holds each row's pixels
 MISSING = {"", "?", "na", "n/a", "#n/a", "nan", "null", "<na>"}
 YES_NO = {"yes": 1, "y": 1, "true": 1, "checked": 1, "no": 0, "n": 0, "false": 0, "unchecked": 0}
 FLAGS = YES_NO | {"1": 1, "0": 0}
+NEGATIVE_WORDS = {"n", "0", "no", "negative", "normal", "healthy", "control", "false", "other"}
 
 
 def normalize_value(value: Any) -> str:

@@ -7,7 +7,14 @@ from typing import Any
 import pandas as pd
 
 from ..errors import InputError, format_list
-from .cells import FLAGS, mask_missing_codes, normalize_value, normalize_values, unify_spellings
+from .cells import (
+    FLAGS,
+    NEGATIVE_WORDS,
+    mask_missing_codes,
+    normalize_value,
+    normalize_values,
+    unify_spellings,
+)
 from .options import (
     Ambiguity,
     AmbiguousInputError,
@@ -20,7 +27,6 @@ from .options import (
 BLANK = "blank"  # an empty cell, in `positive`, `negative` and `where`
 OTHER = "other"  # the name of a negative class that pools several
 FINDING_SEPARATOR = "|"
-NEGATIVE_WORDS = {"n", "0", "no", "negative", "normal", "healthy", "control", "false", OTHER}
 
 
 def clean_labels(column: pd.Series, missing: Sequence[str]) -> pd.Series:

@@ -5,10 +5,9 @@ import re
 import pandas as pd
 
 from ..errors import InputError, format_list
-from .cells import FLAGS, normalize_value, normalize_values, parse_flags
+from .cells import FLAGS, NEGATIVE_WORDS, normalize_value, normalize_values, parse_flags
 from .classes import (
     BLANK,
-    NEGATIVE_WORDS,
     clean_labels,
     combine_outcomes,
     has_multiple_findings,

@@ -22,6 +22,7 @@ from .validation import (
     encode_labels,
     encode_one_hot,
     find_classes,
+    reject_subclass,
     split_validation,
 )
 
@@ -99,8 +100,8 @@ class DualLossAutoencoder(Classifier, Network):
 
     __metadata_request__fit = {"follow_up": True, "groups": True}
 
-    @staticmethod
-    def improved(**settings: Any) -> "ImprovedDualLoss":
+    @classmethod
+    def improved(cls, **settings: Any) -> "ImprovedDualLoss":
         """Create an `ImprovedDualLoss`, which uses dropout and decay instead of early stopping.
 
         Parameters
@@ -113,6 +114,7 @@ class DualLossAutoencoder(Classifier, Network):
         ImprovedDualLoss
             An unfitted estimator.
         """
+        reject_subclass(cls, DualLossAutoencoder, ImprovedDualLoss)
         return ImprovedDualLoss(**settings)
 
     def build_encoder(self, shape: tuple[int]) -> Any:

@@ -98,6 +98,11 @@ class ImprovedSlicer(PaperSlicer):
             super().fit(X, y, groups, X_val, y_val)
             self._move_scores_first(self._encode(X).astype(float))
             return self
+        if type(self).compute_class_errors is not PaperSlicer.compute_class_errors:
+            raise InputError(
+                f"{type(self).__name__} overrides compute_class_errors, but on images it solves "
+                "the LSSVM in closed form. Subclass Slicer to train another loss."
+            )
         seed, X = self._start_fit(), check_images(X)
         check_consistent_length(X, groups)
         class_indices = self._learn_labels(X, y)

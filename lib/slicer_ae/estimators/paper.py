@@ -345,8 +345,8 @@ class PaperSlicer(Classifier, Autoencoder):
 
     def build_model(self, *parts: Any, **settings: Any) -> Any:
         """Create a `SlicerModel`. The arguments are those of `Autoencoder.build_model`."""
+        from ..custom_loss import CustomLossModel
         from ..models import SlicerModel
-        from .custom_loss import CustomLossModel
 
         if type(self).compute_class_errors is PaperSlicer.compute_class_errors:
             return SlicerModel(*parts, **settings)
@@ -356,7 +356,8 @@ class PaperSlicer(Classifier, Autoencoder):
         """Compute each row's classification error. Override this to train another class loss.
 
         The class loss is μ/2·wᵀw + ζ·Σ errors, summed over a batch's labelled rows. In a subclass
-        that overrides this method, `history_` calls that term "class_loss".
+        that overrides this method, `history_` calls that term "class_loss". Any `keras.Variable`
+        that it reads is trained with the network.
 
         Parameters
         ----------
@@ -457,9 +458,12 @@ class PaperSlicer(Classifier, Autoencoder):
 
     def _assemble_model(self, **settings: Any) -> Any:
         heads = len(self.classes_) if len(self.classes_) > 2 else 1
-        return super()._assemble_model(
+        model = super()._assemble_model(
             mu=self.mu, zeta=self.zeta, batch_size=self.batch_size, heads=heads
         )
+        if hasattr(model, "track_loss_variables"):  # after `build_model`, which may create some
+            model.track_loss_variables()
+        return model
 
 
 def _validate_shapes(encoder: Any, decoder: Any, shape: Shape) -> None:

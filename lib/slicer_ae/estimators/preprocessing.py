@@ -23,11 +23,12 @@ class ColumnEncoder(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None)
 
     Parameters
     ----------
-    scaling : {"minmax", "standard"}, default="minmax"
+    scaling : {"minmax", "standard"} or None, default="minmax"
+        None keeps the units, and float64.
     impute : bool, default=True
     """
 
-    def __init__(self, scaling: str = "minmax", impute: bool = True) -> None:
+    def __init__(self, scaling: str | None = "minmax", impute: bool = True) -> None:
         self.scaling = scaling
         self.impute = impute
 
@@ -51,7 +52,9 @@ class ColumnEncoder(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None)
         self.levels_ = [levels for _, levels in inferred]
         matrix = self._encode(frame)
         self.fill_ = matrix.median().fillna(0).to_numpy()
-        if self.scaling == "minmax":
+        if self.scaling is None:
+            offset, scale = 0 * matrix.min(), 0 * matrix.min() + 1
+        elif self.scaling == "minmax":
             offset, scale = matrix.min(), matrix.max() - matrix.min()
         else:
             offset, scale = matrix.mean(), matrix.std(ddof=0).where(matrix.max() > matrix.min())
@@ -76,7 +79,7 @@ class ColumnEncoder(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None)
             np.copyto(matrix, self.fill_, where=np.isnan(matrix))
         matrix -= self.offset_
         matrix /= self.scale_
-        return matrix.astype("float32", order="C")
+        return matrix.astype("float32" if self.scaling else float, order="C")
 
     def inverse_transform(self, X: np.ndarray) -> pd.DataFrame:
         """Convert a matrix back to the original units.

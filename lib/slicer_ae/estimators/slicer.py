@@ -4,13 +4,14 @@ from typing import Any
 
 from .improved import ImprovedSlicer
 from .paper import PaperSlicer
+from .validation import reject_subclass
 
 
 class Slicer(PaperSlicer):
     __doc__ = PaperSlicer.__doc__
 
-    @staticmethod
-    def improved(**settings: Any) -> ImprovedSlicer:
+    @classmethod
+    def improved(cls, **settings: Any) -> ImprovedSlicer:
         """Create notebook 09's estimator for images, which uses a pretrained ResNet.
 
         Parameters
@@ -23,4 +24,5 @@ class Slicer(PaperSlicer):
         ImprovedSlicer
             An unfitted estimator with the same interface.
         """
+        reject_subclass(cls, Slicer, ImprovedSlicer)
         return ImprovedSlicer(**settings)

@@ -146,9 +146,36 @@ def validate_constructor(estimator: Any) -> None:
                 )
 
 
+def reject_subclass(cls: type, paper_type: type, improved_type: type) -> None:
+    """Reject `improved()` on a user's subclass `cls`, whose changes the result would not have."""
+    if cls not in (paper_type, improved_type):
+        raise InputError(
+            f"{cls.__name__}.improved() would ignore the changes in {cls.__name__}. Subclass "
+            f"{improved_type.__module__}.{improved_type.__name__}, and construct that directly."
+        )
+
+
+def convert_column(values: Any) -> np.ndarray:
+    """Return `values` as an array. Unlike NumPy, keep a list's NaN or 7 from becoming text."""
+    array = np.asarray(values)
+    return np.array(values, object) if array.dtype.kind == "U" and array is not values else array
+
+
+def reject_mixed_types(distinct_values: np.ndarray, name: str) -> None:
+    """Raise an `InputError` if one value occurs both as a number and as text, as 7 and "7"."""
+    if distinct_values.dtype == object:
+        texts = pd.Index([str(value).removesuffix(".0") for value in distinct_values])
+        for text in texts[texts.duplicated()][:1]:
+            spellings = " and ".join(map(repr, distinct_values[texts == text]))
+            raise InputError(f"{name} has both {spellings}. Convert its values to one type.")
+
+
 def encode_groups(groups: Any, n: int) -> np.ndarray:
     """Number the `groups` from 0. With None, each of the `n` rows is a group."""
-    indices = np.arange(n) if groups is None else pd.factorize(np.asarray(groups))[0]
+    if groups is None:
+        return np.arange(n)
+    indices, ids = pd.factorize(convert_column(groups))
+    reject_mixed_types(ids, "groups")
     if (indices < 0).any():
         raise InputError(f"{(indices < 0).sum()} rows have no patient id. Give every row one.")
     return indices

@@ -28,8 +28,7 @@ from .metrics import score_models as score_models
 from .metrics import score_probabilities as score_probabilities
 from .recorded_codes import refit_classifiers as refit_classifiers
 from .significance import compare_with_reference as compare_with_reference
-from .significance import compute_corrected_interval as compute_corrected_interval
-from .significance import compute_paired_differences as compute_paired_differences
+from .significance import compute_corrected_test as compute_corrected_test
 from .simple import BORDER as BORDER
 from .simple import make_simple_baselines as make_simple_baselines
 from .splits import Split as Split

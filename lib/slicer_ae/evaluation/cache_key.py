@@ -10,8 +10,10 @@ import pickle
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import packages_distributions, version
+from inspect import getclosurevars
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -23,11 +25,13 @@ from ..errors import InputError
 from ..estimators.validation import validate_constructor
 from ..utils import snapshots
 from ..utils.files import PACKAGE_DIRECTORY
-from .pickling import pickle_for_worker
+from .pickling import pickle_for_worker, track_user_modules
 
 # These modules cannot change what a fold's file holds. Every other module is part of each key.
+# The readers decide the data, whose contents are in the key, and estimators use only these of them.
+_COMPUTING_READERS = {"data.cells", "data.options", "data.schema"}
 _NON_COMPUTING = (
-    *("cli", "datasets", "notebook", "reporting", "bundled"),
+    *("cli", "data", "notebook", "reporting", "bundled"),
     *("evaluation.clinical", "evaluation.significance", "evaluation.executors"),
     *(
         "evaluation.diagnostics",
@@ -40,6 +44,8 @@ _NON_COMPUTING = (
     ),
 )
 _NUMERICAL_PACKAGES = {"numpy", "pandas", "scipy", "sklearn"}
+# The library's own estimators import these as they run.
+_INDIRECT_DISTRIBUTIONS = ("imbalanced-learn", "pillow", "scikit-image")
 _PLAIN_SCALARS = (str, bytes, bool, int, float, complex, type(None), range, slice)
 
 
@@ -59,7 +65,8 @@ def hash_library() -> dict[str, str]:
 
 
 def _is_computing(module_name: str) -> bool:
-    return not module_name.partition(".")[2].startswith(_NON_COMPUTING)
+    name = module_name.partition(".")[2]
+    return name in _COMPUTING_READERS or not name.startswith(_NON_COMPUTING)
 
 
 class EstimatorSpec:
@@ -95,6 +102,7 @@ class EstimatorSpec:
         self.library_hashes = hash_library()
         packages = description.packages | _NUMERICAL_PACKAGES
         versions = {name: _get_version(name) for name in sorted(packages)}
+        versions |= {name: version(name) for name in _INDIRECT_DISTRIBUTIONS}
         versions |= {"keras": version("keras")} if self.uses_keras else {}
         user_version = (cache_key, self.user_code) if self.user_code else None
         key = hash_data(repr(parameters), self.library_hashes, versions, user_version)
@@ -117,9 +125,10 @@ class EstimatorSpec:
     @contextmanager
     def deserialize(self) -> Iterator[Any]:
         """Yield the estimator in a worker, then check that the worker ran the hashed source."""
-        estimator, patches = pickle.loads(self.pickled)
-        with snapshots.apply_patches(patches):
-            yield estimator
+        with track_user_modules():
+            estimator, patches = pickle.loads(self.pickled)
+            with snapshots.apply_patches(patches):
+                yield estimator
         for name, imported_hash in list(snapshots.imported_hashes.items()):
             if _is_computing(name) and self.library_hashes.get(name) != imported_hash:
                 raise InputError(
@@ -168,7 +177,12 @@ class _Description:
             # Attributes matter too: `set_output` is one, and a frozen estimator keeps its fit.
             state = value.get_params(deep=False) | getattr(value, "__dict__", {})
             return self._describe_class(type(value)), self.describe(dict(sorted(state.items())))
+        if isinstance(value, partial):
+            return "partial", self.describe([value.func, value.args, value.keywords])
         self.user_code.append(getattr(value, "__name__", type(value).__name__))
+        if isinstance(value, FunctionType):  # a closure's plain values are parameters, not code
+            constants = [*getclosurevars(value).nonlocals.values(), *(value.__defaults__ or ())]
+            return value.__name__, [each for each in constants if type(each) in _PLAIN_SCALARS]
         # Under a `cache_key`, an object's own repr still tells variants apart, but for addresses.
         return self.user_code[-1] if " at 0x" in (text := repr(value)) else text
 

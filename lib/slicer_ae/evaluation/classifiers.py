@@ -4,7 +4,6 @@ from typing import Any
 from weakref import finalize
 
 import numpy as np
-import pandas as pd
 from scipy.spatial.distance import pdist
 from sklearn.base import BaseEstimator
 from sklearn.gaussian_process import GaussianProcessClassifier
@@ -46,16 +45,6 @@ def fit_predict_classifiers(
     return {name: c.fit(train, y[split.train]).predict(test) for name, c in classifiers.items()}
 
 
-def needs_encoding(X: Any) -> bool:
-    """Return whether `X` is a table with text or missing cells, which classifiers cannot take."""
-    if X.ndim != 2:
-        return False
-    frame = pd.DataFrame(X, copy=False)
-    return any(dtype.kind not in "biuf" for dtype in set(frame.dtypes)) or frame.isna().any(
-        axis=None
-    )
-
-
 class ClassifierSuite(BaseEstimator):
     """A feature learner followed by each of the paper's four classifiers.
 
@@ -63,8 +52,8 @@ class ClassifierSuite(BaseEstimator):
     ----------
     features : transformer, optional
         Learns the codes from each fold's training rows. With None, the classifiers get the input
-        itself: uint8 pixels divided by 255, a table with text or missing cells encoded and
-        standardized, or any other numbers as they are.
+        itself: a table encoded, imputed and standardized, as `Slicer` prepares it, or the pixels
+        of images, divided by 255 if they are uint8.
     """
 
     def __init__(self, features: Any = None) -> None:
@@ -89,7 +78,7 @@ class ClassifierSuite(BaseEstimator):
         if self.features is not None:
             outputs = run_fold(self.features, data, split)
             codes = outputs["codes"]
-        elif needs_encoding(data.X):
+        elif data.X.ndim == 2:
             encoder = ColumnEncoder("standard").fit(take_rows(data.X, split.train))
             codes = encoder.transform(data.X)
         elif getattr(data.X, "dtype", None) == "uint8":

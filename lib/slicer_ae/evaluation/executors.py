@@ -7,6 +7,7 @@ not import the user's script, so that it needs no `__main__` guard.
 import multiprocessing.resource_tracker
 import os
 import signal
+import sys
 import time
 from collections import deque
 from collections.abc import Generator, Iterable, Sequence
@@ -30,10 +31,13 @@ Results = Generator[tuple[Task, TaskResult]]
 # Without the last two, JAX prints a traceback when it finds its GPU hidden.
 _CPU_ONLY = {
     "CUDA_VISIBLE_DEVICES": "-1",
+    "SLICER_AE_PRECISION": "",
     "JAX_PLATFORMS": "cpu",
     "JAX_SKIP_CUDA_CONSTRAINTS_CHECK": "1",
 }
-_cpu_pools: dict[str, ProcessPoolExecutor] = {}  # at most one, reused between calls
+IDLE_TIMEOUT_SECONDS = 60  # an idle worker then exits, which frees its memory
+_pools: dict[str, tuple[str | None, ProcessPoolExecutor]] = {}  # (key, pool), by "cpu" or GPU id
+_gpu_memory: dict[str, float] = {}
 
 
 def get_worker_device(scheduler: str | None) -> Device:
@@ -56,17 +60,19 @@ def _run_locally(tasks: Sequence[Task], data: Data, n_jobs: int) -> Results:
     environment = {"KERAS_BACKEND": device.backend} if device else {}
     memory = estimate_worker_memory(data, {id(t.spec): t.spec.estimator for t in tasks}.values())
     worker_count = count_workers(min(n_jobs, len(tasks)), memory)
-    cpu_pool = _get_cpu_pool(worker_count, environment, tasks[0].spec.library_hashes)
-    uses_gpu = device is not None and device.fuses_folds
-    cpu_queue = deque[Any]((task,) for task in tasks if not (uses_gpu and task.device_key))
+    library_hashes = tasks[0].spec.library_hashes
+    cpu_environment = environment | _CPU_ONLY | SINGLE_THREAD
+    cpu_pool = _get_pool("cpu", worker_count, cpu_environment, library_hashes)
+    gpu_key = device.key if device and device.kind != "cpu" else None
+    cpu_queue = deque[Any]((task,) for task in tasks if task.device_key != gpu_key)
     gpu_queue, gpu_pools = deque[list[Task]](), []
-    if device and uses_gpu:
+    if device and (gpu_tasks := [task for task in tasks if task.device_key == gpu_key]):
         gpu_ids = get_gpu_ids(device)
-        gpu_memory = min(map(get_free_gpu_memory, gpu_ids), default=get_free_memory() / 2)
-        gpu_tasks = [task for task in tasks if task.device_key]
-        gpu_queue += group_tasks(gpu_tasks, data, len(gpu_ids) or 1, gpu_memory)
+        gpu_memory = min(map(_get_usable_gpu_memory, gpu_ids), default=get_free_memory() / 2)
+        gpu_queue += group_tasks(gpu_tasks, data, len(gpu_ids) or 1, gpu_memory, device.fuses_folds)
         for gpu_id in (gpu_ids or ["-1"])[: len(gpu_queue)]:
-            gpu_pools.append(_start_pool(1, environment | {"CUDA_VISIBLE_DEVICES": gpu_id}))
+            gpu_environment = environment | {"CUDA_VISIBLE_DEVICES": gpu_id}
+            gpu_pools.append(_get_pool(gpu_id, 1, gpu_environment, library_hashes))
 
     running: dict[Future[Any], tuple[Any, Any]] = {}  # future: (pool, its task or group)
 
@@ -94,41 +100,42 @@ def _run_locally(tasks: Sequence[Task], data: Data, n_jobs: int) -> Results:
                     else:  # first, so that no trained network waits behind the pixel baselines
                         cpu_queue.appendleft((task, result))
     except BaseException as error:
-        _stop_pools([_cpu_pools.popitem()[1]], running)
+        _stop_pools([_pools.pop(name)[1] for name in list(_pools)], running)
         if isinstance(error, BrokenProcessPool):
             raise InputError(
                 "A worker stopped, perhaps for lack of memory. Finished folds are kept: "
                 "run again to continue, with a lower n_jobs if it recurs."
             ) from None
         raise
-    finally:
-        _stop_pools(gpu_pools, running)
 
 
-def _get_cpu_pool(
-    worker_count: int, environment: dict[str, str], library_hashes: dict[str, str]
+def _get_usable_gpu_memory(gpu_id: str) -> float:
+    """Return a GPU's free bytes, as they were before this process's worker took some of them."""
+    if gpu_id not in _pools or gpu_id not in _gpu_memory:
+        _gpu_memory[gpu_id] = get_free_gpu_memory(gpu_id)
+    return _gpu_memory[gpu_id]
+
+
+def _get_pool(
+    name: str, worker_count: int, environment: dict[str, str], library_hashes: dict[str, str]
 ) -> ProcessPoolExecutor:
-    """Reuse the last pool, which has Keras loaded, unless its code or environment is outdated.
+    """Reuse the pool `name`, with its compiled programs, unless its code or context is outdated.
 
     `joblib.Parallel` would run a single job in this process, with this process's threads.
     """
-    key = joblib.hash([worker_count, library_hashes, os.environ | environment, os.getcwd()])
-    if key not in _cpu_pools:
-        _stop_pools(_cpu_pools.values(), ())
-        _cpu_pools.clear()
-        _cpu_pools[key] = _start_pool(worker_count, environment | _CPU_ONLY | SINGLE_THREAD, 60)
-    return _cpu_pools[key]
-
-
-def _start_pool(
-    worker_count: int, environment: dict[str, str], idle_timeout: float | None = None
-) -> ProcessPoolExecutor:
-    options = {"initializer": _initialize_worker, "initargs": (os.getpid(),)}
-    # Otherwise a random.py in the working directory would shadow the standard library's.
-    environment = environment | {"PYTHONSAFEPATH": "1"}
-    with patch.dict(os.environ, PYTHONSAFEPATH="1"):  # for the resource trackers' processes
-        multiprocessing.resource_tracker.ensure_running()
-        return ProcessPoolExecutor(worker_count, timeout=idle_timeout, env=environment, **options)
+    context = os.environ | environment, os.getcwd(), sys.path
+    key = joblib.hash([worker_count, library_hashes, context])
+    if name in _pools and _pools[name][0] != key:
+        _stop_pools([_pools.pop(name)[1]], ())
+    if name not in _pools:
+        # Otherwise a random.py in the working directory would shadow the standard library's.
+        safe_path = {"PYTHONSAFEPATH": "1"}
+        options: dict[str, Any] = {"initializer": _initialize_worker, "initargs": (os.getpid(),)}
+        options |= {"timeout": IDLE_TIMEOUT_SECONDS, "env": environment | safe_path}
+        with patch.dict(os.environ, safe_path):  # for the resource trackers' processes
+            multiprocessing.resource_tracker.ensure_running()
+            _pools[name] = key, ProcessPoolExecutor(worker_count, **options)
+    return _pools[name][1]
 
 
 def _stop_pools(pools: Iterable[ProcessPoolExecutor], futures: Iterable[Future[Any]]) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from sklearn import metrics
 
+from ..data.cells import NEGATIVE_WORDS, normalize_value
 from ..errors import InputError, format_list
 from ..estimators.preprocessing import ColumnEncoder
 from .classifiers import CLASSIFIERS
@@ -27,16 +28,15 @@ def compute_metrics(
     classes : sequence
         All classes of the data set, sorted.
     positive : label, optional
-        The class whose precision, recall and F1 are reported. By default, two classes use the
-        label 1 if there is one, as scikit-learn does, or else the second class. More classes use
-        the macro average.
+        The class whose precision, recall and F1 are reported: see `select_positive_class`.
 
     Returns
     -------
     dict
         A value for each of `METRICS`.
     """
-    labels = select_scored_classes(classes, positive)
+    positive = select_positive_class(classes, positive)
+    labels = list(classes) if positive is None else [positive]
     *averages, _ = metrics.precision_recall_fscore_support(
         y_true, y_pred, labels=labels, average="macro", zero_division=0
     )
@@ -44,14 +44,23 @@ def compute_metrics(
     return {name: 100 * float(value) for name, value in zip(METRICS, values, strict=True)}
 
 
-def select_scored_classes(classes: Sequence[Any], positive: Any) -> list[Any]:
-    """Return the classes over which `compute_metrics` averages."""
+def select_positive_class(classes: Sequence[Any], positive: Any) -> Any:
+    """Return the class that precision and recall describe, or None for the macro average.
+
+    Without `positive`, one of two `classes` must be plainly negative, as 0, −1 or "normal" is.
+    """
     classes = np.asarray(classes).tolist()
-    if positive is None and len(classes) <= 2:
-        positive = 1 if 1 in classes else classes[-1]
     if positive is not None and positive not in classes:
         raise InputError(f"positive is {positive!r}, but the classes are {format_list(classes)}.")
-    return list(classes) if positive is None else [positive]
+    if positive is not None or len(classes) > 2:
+        return positive
+    candidates = [c for c in classes if normalize_value(c) not in {*NEGATIVE_WORDS, "-1"}]
+    if len(candidates) != 1:
+        raise InputError(
+            "positive is not set, so precision and recall could describe either class. Pass "
+            f"{' or '.join(f'positive={name!r}' for name in classes)}."
+        )
+    return candidates[0]
 
 
 def score_folds(
@@ -82,22 +91,27 @@ def build_table5(scores: pd.DataFrame) -> pd.DataFrame:
 
 
 def score_probabilities(folds: Iterable[Fold]) -> pd.DataFrame:
-    """Return the accuracy, AUC and Brier score of each fold and two-class model."""
+    """Return the accuracy, AUC and Brier score of each fold and model.
+
+    More than two classes give the one-vs-rest macro AUC and the multi-class Brier score. A model
+    with no `predict_proba` has no Brier score, and its AUC is that of its `decision_function`.
+    `mean_probability` and `prevalence` describe the last class.
+    """
     rows = []
     for fold in folds:
-        p = fold["predict_proba"][:, 1]
-        rows.append(
-            {
-                "fold": fold.number,
-                "repeat": fold.split.repeat,
-                "model": fold.label,
-                "accuracy": 100 * metrics.accuracy_score(fold.y_true, fold["predict"]),
-                "auc": metrics.roc_auc_score(fold.y_true, p),
-                "brier": metrics.brier_score_loss(fold.y_true, p),
-                "mean_probability": p.mean(),
-                "prevalence": fold.y_true.mean(),
-            }
-        )
+        is_member = fold.y_true[:, None] == np.unique(fold.y)
+        row = {"fold": fold.number, "repeat": fold.split.repeat, "model": fold.label}
+        row |= dict.fromkeys(["accuracy", "auc", "brier", "mean_probability"], np.nan)
+        row["accuracy"] = 100 * np.mean(fold.y_true == fold["predict"])
+        row["prevalence"] = is_member[:, -1].mean()
+        columns = np.s_[:, -1] if is_member.shape[1] == 2 else np.s_[:]
+        ranks = fold.arrays.get("decision_function")
+        if (p := fold.arrays.get("predict_proba")) is not None:
+            ranks, row["mean_probability"] = p[columns], p[:, -1].mean()
+            row["brier"] = np.square(ranks - is_member[columns]).sum() / len(p)
+        if ranks is not None:
+            row["auc"] = metrics.roc_auc_score(is_member[columns], ranks)
+        rows.append(row)
     return pd.DataFrame(rows)
 
 

@@ -2,7 +2,12 @@
 
 import functools
 import io
+import os
 import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import invalidate_caches
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -12,6 +17,7 @@ from ..errors import InputError
 from ..utils.snapshots import is_installed
 
 _LRU_CACHE_TYPE = type(functools.cache(len))
+_import_times: dict[str, float] = {}  # for each user module of a worker, when its task began
 
 
 def pickle_for_worker(value: Any) -> bytes:
@@ -29,6 +35,30 @@ def pickle_for_worker(value: Any) -> bytes:
             for module in pickler.registered:
                 cloudpickle.unregister_pickle_by_value(module)
         return buffer.getvalue()
+
+
+@contextmanager
+def track_user_modules() -> Iterator[None]:
+    """Unload the user's modules that earlier tasks imported, if any of their files has changed.
+
+    A module that is imported inside a function is not pickled, so the worker imports it itself.
+    """
+    start_time = time.time() - 0.02  # file times lag behind the clock
+    paths = {name: getattr(sys.modules.get(name), "__file__", "") for name in _import_times}
+    if any(
+        not os.path.exists(path) or os.path.getctime(path) >= _import_times[name]
+        for name, path in paths.items()
+    ):
+        for name in paths:
+            sys.modules.pop(name, None)
+        _import_times.clear()
+    invalidate_caches()
+    previous_names = set(sys.modules)
+    try:
+        yield
+    finally:
+        new_names = filter(_is_user_module, set(sys.modules) - previous_names)
+        _import_times.update(dict.fromkeys(new_names, start_time))
 
 
 class _Pickler(cloudpickle.Pickler):

@@ -7,12 +7,15 @@ from typing import Any
 
 import joblib
 
-from ..optimized.device import get_max_fused_folds
+from ..data.cells import IMAGE
+from ..optimized.device import Device, get_max_fused_folds
 from ..utils.memory import estimate_training_memory, get_free_memory, require_memory
+from .cache_key import EstimatorSpec
 from .classifiers import ClassifierSuite
 from .fold import Data
 from .tasks import Task, get_feature_learner, supports_fusing
 
+MAX_CPU_COLUMNS = 5_000
 _PER_FOLD_PARAMETERS = {"mu", "zeta", "learning_rate", "random_state"}
 
 
@@ -38,15 +41,25 @@ def count_workers(n_jobs: int, worker_memory: float) -> int:
     return n_jobs
 
 
+def select_device(device: Device, spec: EstimatorSpec, data: Data) -> Device:
+    """Return the CPU for the library's networks on a narrow table, and otherwise `device`.
+
+    Those networks are so small that one on each core is faster than a queue for the GPU.
+    """
+    is_table = data.X.ndim == 2 and IMAGE not in getattr(data.X, "columns", ())
+    is_small = is_table and data.X.shape[1] <= MAX_CPU_COLUMNS and not spec.user_code
+    return device.get_cpu() if device.kind == "gpu" and is_small else device
+
+
 def group_tasks(
-    tasks: Sequence[Task], data: Data, gpu_count: int, gpu_memory: float
+    tasks: Sequence[Task], data: Data, gpu_count: int, gpu_memory: float, fuses_folds: bool = True
 ) -> list[list[Task]]:
     """Return groups of fusable tasks, of even sizes that fit `gpu_memory` and leave no GPU idle."""
     by_architecture = defaultdict(list)
     for index, task in enumerate(tasks):
         learner = get_feature_learner(task.spec.estimator)
         key: Any = index
-        if data.X.ndim > 2 and supports_fusing(learner):
+        if fuses_folds and data.X.ndim > 2 and supports_fusing(learner):
             shared = {
                 k: v for k, v in learner.get_params().items() if k not in _PER_FOLD_PARAMETERS
             }

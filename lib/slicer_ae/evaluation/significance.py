@@ -1,84 +1,127 @@
-"""Confidence intervals and tests for paired differences between cross-validated scores."""
+"""The one significance test: Nadeau and Bengio's corrected resampled t-test."""
 
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
-from ..errors import InputError, suggest_name
+from ..errors import InputError, format_list, suggest_name
+from .splits import Split
+from .store import Fold
+
+Splits = Mapping[int, Split] | Sequence[Split]  # by fold number
 
 
-def compute_corrected_interval(differences: Any, folds: int) -> pd.Series:
-    """Return the mean of paired per-fold `differences`, with its 95% confidence interval.
+def collect_splits(results: Iterable[Fold]) -> dict[int, Split]:
+    """Return the splits of `results` by fold number, if every method ran on exactly those.
 
-    `folds` is the number of folds in each repeat of the cross-validation.
+    Raises
+    ------
+    InputError
+        If two methods differ in their fold numbers, their labels, or the rows of a fold.
     """
-    mean = np.mean(differences)
-    half_width = stats.t.ppf(0.975, len(differences) - 1) * _compute_error(differences, folds)
-    return pd.Series({"difference": mean, "low": mean - half_width, "high": mean + half_width})
+    first_folds: dict[int, Fold] = {}
+    numbers: dict[str, list[int]] = {}
+    for fold in results:
+        numbers.setdefault(fold.label, []).append(fold.number)
+        first = first_folds.setdefault(fold.number, fold)
+        if not (np.array_equal(first.y, fold.y) and has_same_rows(first.split, fold.split)):
+            raise InputError(
+                f"Fold {fold.number} has other rows or labels for {fold.label} than for "
+                f"{first.label}, so they cannot be paired. Use the same data, folds and seed."
+            )
+    for name, own_numbers in numbers.items():
+        if sorted(own_numbers) != sorted(first_folds):
+            raise InputError(
+                f"{name} has the folds {format_list(sorted(own_numbers), 6)}, but the comparison "
+                f"has {len(first_folds)} folds. Give every method each fold exactly once."
+            )
+    return {number: fold.split for number, fold in sorted(first_folds.items())}
 
 
-def _compute_error(differences: Any, folds: int) -> float:
-    """Return the standard error of the mean, with the Nadeau–Bengio correction.
+def has_same_rows(first: Split, second: Split) -> bool:
+    """Return whether two splits have the same training rows and the same test rows."""
+    pairs = (first.train, second.train), (first.test, second.test)
+    return all(np.array_equal(np.sort(a), np.sort(b)) for a, b in pairs)
 
-    Folds share training rows, so the variance is increased by the ratio of test to training rows
-    (Nadeau and Bengio, Machine Learning 52, 2003).
+
+def compute_corrected_test(differences: pd.Series, splits: Splits) -> dict[str, float]:
+    """Test whether the mean of paired per-fold differences is 0.
+
+    Folds share training rows, so the variance of that mean is (1/n + r)·s², where r is the ratio
+    of test rows to training rows (Nadeau and Bengio, Machine Learning 52, 2003).
+
+    Parameters
+    ----------
+    differences : Series
+        A value for each fold, indexed by the fold's number. NaN values are left out.
+    splits : sequence or dict of Split
+        The splits by fold number, which give r.
+
+    Returns
+    -------
+    dict
+        The mean `difference`, its 95% confidence interval from `low` to `high`, and the two-sided
+        `p_value`. The last three are NaN if there is no variance to test against: with one fold,
+        or with the same nonzero difference in every fold.
     """
-    return np.sqrt((1 / len(differences) + 1 / (folds - 1)) * np.var(differences, ddof=1))
-
-
-def compute_paired_differences(
-    scores: pd.DataFrame, value: str, model: str, folds: int
-) -> pd.DataFrame:
-    """Return `model`'s `value` minus each other model's, with 95% confidence intervals."""
-    table = scores.pivot(index="fold", columns="model", values=value)
-    others = [name for name in scores["model"].unique() if name != model]
-    pairs = {name: (table[model] - table[name]).dropna() for name in others}
-    rows = {name: compute_corrected_interval(d, folds) for name, d in pairs.items() if len(d) > 1}
-    return pd.DataFrame(rows, ["difference", "low", "high"]).T.rename_axis("against")
+    differences = differences.dropna().round(9)
+    mean, count = differences.mean(), len(differences)
+    if count < 2 or differences.nunique() == 1 and mean:
+        return {"difference": mean, "low": np.nan, "high": np.nan, "p_value": np.nan}
+    sizes = np.array([(len(splits[n].test), len(splits[n].train)) for n in differences.index])
+    ratio = sizes[:, 0].sum() / sizes[:, 1].sum()
+    error = np.sqrt((1 / count + ratio) * differences.var())
+    margin = stats.t.ppf(0.975, count - 1) * error
+    p_value = 2 * stats.t.sf(abs(mean) / error, count - 1) if error else 1.0
+    return {"difference": mean, "low": mean - margin, "high": mean + margin, "p_value": p_value}
 
 
 def compare_with_reference(
-    scores: pd.DataFrame, reference: str, folds: int, metric: str = "accuracy"
+    scores: pd.DataFrame,
+    reference: str,
+    splits: Splits,
+    metric: str = "accuracy",
+    by: str = "features",
 ) -> pd.DataFrame:
-    """Test whether one feature set's mean score differs from each of the others'.
+    """Test whether one method's mean score differs from each of the others'.
 
     Parameters
     ----------
     scores : DataFrame
-        The rows of `score_folds`. A fold's score is the mean over its classifiers.
+        The columns `fold`, `by` and `metric`. Several rows of one fold and method are averaged.
+        Each pair of methods is compared on the folds in which both have a score.
     reference : str
-        The feature set from which the others are subtracted.
-    folds : int
-        The number of folds in each repeat.
+        The method from which the others are subtracted.
+    splits : sequence or dict of Split
+        The splits by fold number, from `collect_splits` or `load_recorded_splits`.
     metric : str, default="accuracy"
         The column of `scores` to compare.
+    by : str, default="features"
+        The column that names the methods.
 
     Returns
     -------
     DataFrame
-        For each other feature set: the `difference`, its 95% confidence interval from `low` to
-        `high`, the corrected resampled t-test's two-sided `p_value`, and `p_holm`, which is that
-        value after Holm's correction for the number of rows. The intervals are not adjusted.
+        `compute_corrected_test` for each other method, and `p_holm`, which is its `p_value` after
+        Holm's correction for the number of rows. The intervals are not adjusted.
     """
-    names, metrics = (
-        scores["features"].unique(),
-        scores.columns.drop(["fold", "classifier", "features"]),
-    )
-    for parameter, value, known in [("reference", reference, names), ("metric", metric, metrics)]:
-        if value not in list(known):
-            raise InputError(f"{parameter} cannot be {value!r}. {suggest_name(str(value), known)}")
-    table, rows = scores.pivot_table(metric, "fold", "features"), []
-    for name in (name for name in names if name != reference):
-        differences = (table[reference] - table[name]).dropna().round(9)
-        interval = compute_corrected_interval(differences, folds)
-        with np.errstate(divide="ignore"):
-            t = interval["difference"] and interval["difference"] / _compute_error(
-                differences, folds
-            )
-        p_value = 2 * stats.t.sf(abs(t), len(differences) - 1)
-        rows.append({"features": name, **interval, "p_value": p_value})
-    result = pd.DataFrame(rows, columns=["features", "difference", "low", "high", "p_value"])
+    metrics = scores.select_dtypes("number").columns.drop("fold")
+    _require_member("metric", metric, metrics)
+    table = scores.pivot_table(metric, "fold", by, sort=False)
+    _require_member("reference", reference, table.columns)
+    rows = [
+        {by: name} | compute_corrected_test(table[reference] - table[name], splits)
+        for name in scores[by].unique()
+        if name != reference and name in table
+    ]
+    result = pd.DataFrame(rows, columns=[by, "difference", "low", "high", "p_value"])
     ascending = result["p_value"].sort_values()
     return result.assign(p_holm=(ascending * np.arange(len(result), 0, -1)).cummax().clip(upper=1))
+
+
+def _require_member(parameter: str, value: Any, known: pd.Index) -> None:
+    if value not in known:
+        raise InputError(f"{parameter} cannot be {value!r}. {suggest_name(str(value), known)}")

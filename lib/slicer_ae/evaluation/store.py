@@ -21,6 +21,7 @@ from .cache_key import EstimatorSpec, hash_data
 from .executors import get_worker_device, run_tasks
 from .fit_progress import FitProgress
 from .fold import Arrays, Data
+from .scheduling import select_device
 from .splits import Split
 from .tasks import FORMAT, Task
 
@@ -127,20 +128,25 @@ def cross_validate(
     store, data_hash = Path(store).absolute(), hash_data(data)
     specs = {name: EstimatorSpec(estimator, cache_key) for name, estimator in estimators.items()}
     _report_uncached(specs, train)
+    # No key describes a user's code fully, so two names never share a result that depends on it.
+    owners = {name: (s.key, name) if s.user_code else s.key for name, s in specs.items()}
     keys = {
-        (name, number): hash_data(data_hash, splits[number], spec.key or ("uncached", name))
+        (name, number): hash_data(data_hash, splits[number], owner)
         for number in numbers
-        for name, spec in specs.items()
+        for name, owner in owners.items()
     }
     matches = (_FILE_NAME.search(str(path)) for path in store.glob("*.npz"))
     paths = {m.groups(): Path(m.string) for m in matches if m and is_zipfile(m.string)}
     network_keys = {key for (name, _), key in keys.items() if specs[name].uses_keras}
-    device_key = ""
+    device_keys = dict.fromkeys(specs, "")
     if network_keys and train:
-        device_key = get_worker_device(scheduler).key
-    elif network_keys:
-        device_key = _find_stored_device(store, network_keys, paths)
-    entries = {pair: (key, device_key * (key in network_keys)) for pair, key in keys.items()}
+        device = get_worker_device(scheduler)
+    for name, spec in specs.items():
+        if spec.uses_keras and train and numbers:
+            device_keys[name] = (device if scheduler else select_device(device, spec, data)).key
+        elif spec.uses_keras:
+            device_keys[name] = _find_stored_device(store, network_keys, paths)
+    entries = {pair: (key, device_keys[pair[0]]) for pair, key in keys.items()}
     missing = {entry: pair for pair, entry in entries.items() if entry not in paths}
     if missing and not train:
         by_name = {name: [n for each, n in missing.values() if each == name] for name in specs}
@@ -165,13 +171,13 @@ def cross_validate(
         with make_scratch_directory(store, ".inputs-") as scratch:
             joblib.dump(data, data_path := scratch / "data")
             tasks = []
-            for (key, device), (name, number) in missing.items():
+            for (key, device_key), (name, number) in missing.items():
                 spec, safe_name = specs[name], re.sub(r"[^A-Za-z0-9.]+", "_", name)[:40]
-                stem = f"{safe_name}-{number}-{key}.{device}".rstrip(".")
-                path = paths[key, device] = (store if spec.key else scratch) / f"{stem}.npz"
+                stem = f"{safe_name}-{number}-{key}.{device_key}".rstrip(".")
+                path = paths[key, device_key] = (store if spec.key else scratch) / f"{stem}.npz"
                 variant = hash_data(data_hash, splits[0], spec.key)
                 tasks.append(
-                    Task(name, number, splits[number], spec, data_path, path, device, variant)
+                    Task(name, number, splits[number], spec, data_path, path, device_key, variant)
                 )
             results = run_tasks(tasks, data, n_jobs=n_jobs, scheduler=scheduler)
             _await_results(results, tasks, len(stored), lambda t: collect(entries[t[:2]]))

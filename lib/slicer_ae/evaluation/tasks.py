@@ -89,8 +89,9 @@ def _fit_fused(tasks: list[Task], data: Data) -> list[Arrays | DivergenceError]:
     from ..optimized.trainer import train_jobs
 
     models, fits = [], []
-    for task in tasks:
-        learner = get_feature_learner(task.spec.load_estimator())
+    # Loading a user's class redefines it, so all are loaded before any model refers to one.
+    learners = [get_feature_learner(task.spec.load_estimator()) for task in tasks]
+    for task, learner in zip(tasks, learners, strict=True):
         models.append(model := fold.clone_with_seed(learner, task.split.seed))
         arguments, options = fold.select_fit_arguments(model, data, task.split)
         with write_progress_to(task.progress_path):
@@ -112,6 +113,9 @@ def _try_fold(estimator: Any, data: Data, task: Task) -> Arrays | DivergenceErro
             return fold.run_fold(estimator, data, task.split)
     except DivergenceError as error:
         return error
+    except Exception as error:
+        error.add_note(f"This happened in fold {task.number} of {task.name}.")
+        raise
 
 
 def run_task(task: Task, trained: TaskResult | None = None) -> TaskResult:

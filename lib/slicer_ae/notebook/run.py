@@ -16,7 +16,8 @@ from ..evaluation.classifiers import ClassifierSuite
 from ..evaluation.fold import Data
 from ..evaluation.splits import Split
 from ..evaluation.store import Fold, cross_validate
-from ..reporting.comparison import Comparison, compare_features
+from ..reporting.comparison import ClassifierComparison, Comparison
+from ..reporting.protocols import compare_classifiers, compare_features
 from ..utils.files import write_text
 from . import outputs
 from .injection import read_injected_parameters, resolve_parameters
@@ -99,13 +100,50 @@ class Run(Inputs):
         Comparison
         """
         data, splits, *_ = experiment or self.experiment
-        options = self.model_dump(include={"folds", "only_folds", "train", "n_jobs", "scheduler"})
-        options |= {"output_directory": self.output_directory, "cache_key": cache_key}
-        comparison = compare_features(
-            features, data.X, data.y, groups=data.groups, splits=splits, **options
-        )
+        options = self._get_comparison_options(splits, cache_key)
+        comparison = compare_features(features, data.X, data.y, groups=data.groups, **options)
         self._record_devices(comparison.results)
         return comparison
+
+    def compare_classifiers(
+        self,
+        models: Mapping[str, Any],
+        *,
+        use_follow_up: bool = True,
+        splits: list[Split] | None = None,
+        cache_key: str | None = None,
+    ) -> ClassifierComparison:
+        """Call `slicer_ae.compare_classifiers` with this run's cohort, splits, cache and workers.
+
+        Parameters
+        ----------
+        models : dict
+            A classifier for each name.
+        use_follow_up : bool, default=True
+            Whether the models that take the follow-up get it.
+        splits : list of Split, optional
+            The default is this run's `cohort_splits`.
+        cache_key : str, optional
+            The version of your own classes and functions, without which they are not cached.
+
+        Returns
+        -------
+        ClassifierComparison
+        """
+        X, y, groups, follow_up = self.cohort_data
+        options = self._get_comparison_options(splits or self.cohort_splits, cache_key)
+        options |= {"groups": groups, "follow_up": follow_up if use_follow_up else None}
+        comparison = compare_classifiers(models, X, y, **options)
+        self._record_devices(comparison.results)
+        return comparison
+
+    def _get_comparison_options(self, splits: list[Split], cache_key: str | None) -> dict[str, Any]:
+        options = self.model_dump(include={"only_folds", "train", "n_jobs", "scheduler"})
+        return options | {
+            "splits": splits,
+            "output_directory": self.output_directory,
+            "cache_key": cache_key,
+        }
 
     def cross_validate(
         self, data: Data, splits: list[Split], estimators: Mapping[str, Any], **options: Any

@@ -1,9 +1,15 @@
-"""The operations that TensorFlow and JAX spell differently: gradients, compilation, precision."""
+"""The operations that TensorFlow and JAX spell differently: gradients and compilation."""
 
+import hashlib
+import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
+import numpy as np
+
 from ..backend import Tensor, keras, ops
+from ..errors import InputError
 from .device import Device
 
 IS_JAX = keras.backend.backend() == "jax"
@@ -53,20 +59,40 @@ def compile_elementwise(function: Callable[..., Any], device: Device) -> Callabl
     return function if device.uses_xla else tf.function(function, autograph=False, jit_compile=True)
 
 
+def hash_graph(function: Callable[..., Any], specs: list[Any]) -> str:
+    """Trace `function` on the nested KerasTensors `specs`, and hash its graph and constants."""
+    if IS_JAX:
+        arguments = keras.tree.map_structure(
+            lambda t: jax.ShapeDtypeStruct(t.shape, t.dtype), specs
+        )
+        traced = jax.jit(partial(function)).trace(*arguments)  # a new object, so no cached trace
+        graph, constants = traced.lower().as_text().encode(), traced.jaxpr.consts
+    else:
+        arguments = keras.tree.map_structure(lambda t: tf.TensorSpec(t.shape, t.dtype), specs)
+        traced = tf.function(function, autograph=False).get_concrete_function(*arguments)
+        if traced.trainable_variables:
+            raise InputError(
+                "The class loss reads a tf.Variable. Use a keras.Variable to train it."
+            )
+        graph = traced.graph.as_graph_def().SerializeToString(deterministic=True)
+        constants = traced.captured_inputs
+    return hashlib.sha256(
+        b"".join([graph, *(np.asarray(c).tobytes() for c in constants)])
+    ).hexdigest()
+
+
 def is_out_of_memory(error: Exception) -> bool:
     """Return whether `error` is the backend's report that device memory is exhausted."""
     if IS_JAX:
         return "RESOURCE_EXHAUSTED" in str(error)
-    return isinstance(error, tf.errors.ResourceExhaustedError)
+    is_failed_upload = "Dst tensor is not initialized" in str(error)
+    return isinstance(error, tf.errors.ResourceExhaustedError) or is_failed_upload
 
 
-def set_precision(device: Device) -> None:
-    """Enable TensorFloat-32 on a GPU, unless `device.precision` is "float32"."""
-    is_exact = device.precision == "float32"
-    if device.gpu_names and IS_JAX:
-        jax.config.update("jax_default_matmul_precision", "float32" if is_exact else None)
-    elif device.gpu_names:
-        tf.config.experimental.enable_tensor_float_32_execution(not is_exact)
+def is_unsupported_by_xla(error: Exception) -> bool:
+    """Return whether `error` says that XLA cannot compile what TensorFlow could run without it."""
+    kinds = () if IS_JAX else (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError)
+    return isinstance(error, kinds) and bool(re.search("XLA|tf2xla|compile-time", str(error)))
 
 
 def apply_fused_batch_norm(

@@ -7,15 +7,15 @@ import subprocess
 import sys
 from functools import cache
 from importlib.metadata import version
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..errors import InputError
 from ..utils.keras_settings import get_backend, validate_keras_settings
 from ..utils.notices import notify
 
 # Each script runs one convolution on every GPU, as a backend can list a GPU for which it has no
-# kernels. It prints "index name" for each success. It runs in a subprocess, so that it holds no
-# GPU memory afterwards and its error output can be captured.
+# kernels. It prints the index, the major compute capability and the name for each success. It runs
+# in a subprocess, so that it holds no GPU memory afterwards and its error output can be captured.
 _PROBE_SCRIPTS = {
     "tensorflow": """
 import sys, tensorflow as tf
@@ -24,7 +24,8 @@ for index, gpu in enumerate(tf.config.list_physical_devices("GPU")):
     try:
         with tf.device(f"GPU:{index}"):
             convolve(tf.cast(tf.ones((3, 3, 8, 8), "uint8"), "float32")).numpy()
-        print(index, tf.config.experimental.get_device_details(gpu).get("device_name", "GPU"))
+        details = tf.config.experimental.get_device_details(gpu)
+        print(index, details.get("compute_capability", [0])[0], details.get("device_name", "GPU"))
     except Exception as error:
         print("Error:", error, file=sys.stderr)
 """,
@@ -34,12 +35,21 @@ for index, gpu in enumerate(jax.devices("gpu")):
     try:
         x = jax.numpy.ones((8, 8, 3, 3), device=gpu)
         jax.lax.conv(x, x, (1, 1), "SAME").block_until_ready()
-        print(index, gpu.device_kind)
+        print(index, str(getattr(gpu, "compute_capability", 0)).split(".")[0], gpu.device_kind)
     except Exception as error:
         print("Error:", error, file=sys.stderr)
 """,
 }
-_gpu_names: dict[tuple[str, str | None, str], tuple[str, ...]] = {}  # the probes' results
+PROBE_TIMEOUT_SECONDS = 180
+MIN_TENSOR_FLOAT_CAPABILITY = 8  # Ampere, as in the A100. The V100 and the T4 have 7.
+
+
+class _Gpu(NamedTuple):
+    capability: int
+    name: str
+
+
+_gpus: dict[tuple[str, str | None, str], tuple[_Gpu, ...]] = {}  # the probes' results
 
 
 class Device(NamedTuple):
@@ -55,12 +65,15 @@ class Device(NamedTuple):
         The convolutions' precision: "float32", "tensorfloat32" or "bfloat16".
     gpu_names : tuple of str
         The model name of each usable GPU.
+    has_tensor_float : bool
+        Whether every one of those GPUs has tensor cores for TensorFloat-32.
     """
 
     backend: str
     kind: str
     precision: str
     gpu_names: tuple[str, ...] = ()
+    has_tensor_float: bool = False
 
     @property
     def key(self) -> str:
@@ -74,13 +87,21 @@ class Device(NamedTuple):
 
     @property
     def fuses_folds(self) -> bool:
-        """Whether several folds are trained as one wide network."""
-        return self.kind != "cpu"
+        """Whether several folds are trained as one wide network, with packed pixels.
+
+        Both multiply the arithmetic, which is cheap only on tensor cores.
+        """
+        is_cheap = self.has_tensor_float and self.precision != "float32"
+        return self.kind == "cpu-jit" or self.kind == "gpu" and is_cheap
 
     @property
     def uses_xla(self) -> bool:
         """Whether XLA compiles the whole program."""
-        return self.fuses_folds or self.backend == "jax"
+        return self.kind != "cpu" or self.backend == "jax"
+
+    def get_cpu(self) -> "Device":
+        """Return the CPU of this machine, with the same backend."""
+        return Device(self.backend, "cpu", "float32")
 
     def __str__(self) -> str:
         hardware = " and ".join(sorted(set(self.gpu_names))) or self.kind.upper()
@@ -94,42 +115,45 @@ def get_device() -> Device:
     """Return the device on which this process and its workers train."""
     backend = get_backend()
     validate_keras_settings()
-    gpu_names = _find_usable_gpus(backend)
+    gpus = _find_usable_gpus(backend)
+    gpu_names = tuple(gpu.name for gpu in gpus)
+    has_tensor_float = min((g.capability for g in gpus), default=0) >= MIN_TENSOR_FLOAT_CAPABILITY
     kind = "gpu" if gpu_names else "cpu-jit" if os.environ.get("SLICER_AE_JIT") == "1" else "cpu"
     allowed = {
-        "gpu": ["tensorfloat32", "float32", "bfloat16"],
+        "gpu": ["tensorfloat32", "float32", "bfloat16"] if has_tensor_float else ["float32"],
         "cpu-jit": ["float32", "bfloat16"],
         "cpu": ["float32"],
     }[kind]
     precision = os.environ.get("SLICER_AE_PRECISION") or allowed[0]
     if precision not in allowed:
         raise InputError(
-            f"SLICER_AE_PRECISION cannot be {precision} here: it is float32 or, on a GPU, "
-            "tensorfloat32 or bfloat16."
+            f"SLICER_AE_PRECISION cannot be {precision} here: it is float32 or, on a GPU "
+            "of compute capability 8 or more, tensorfloat32 or bfloat16."
         )
-    return Device(backend, kind, precision, gpu_names)
+    return Device(backend, kind, precision, gpu_names, has_tensor_float)
 
 
-def _find_usable_gpus(backend: str) -> tuple[str, ...]:
-    """Return the usable GPUs' names, and hide the other GPUs through CUDA_VISIBLE_DEVICES."""
+def _find_usable_gpus(backend: str) -> tuple[_Gpu, ...]:
+    """Return the usable GPUs, and hide the other GPUs through CUDA_VISIBLE_DEVICES."""
     visible, nvidia_smi = os.environ.get("CUDA_VISIBLE_DEVICES"), shutil.which("nvidia-smi")
     if visible in {"", "-1"} or not nvidia_smi:
         return ()
-    if (backend, visible, nvidia_smi) not in _gpu_names:
-        names = _probe_gpus(backend) if _run(nvidia_smi, "-L").stdout.startswith("GPU") else {}
-        ids = [visible.split(",")[index] if visible else str(index) for index in names]
+    if (backend, visible, nvidia_smi) not in _gpus:
+        gpus = _probe_gpus(backend) if _run(nvidia_smi, "-L").stdout.startswith("GPU") else {}
+        ids = [visible.split(",")[index] if visible else str(index) for index in gpus]
         # Otherwise the backend would still place operations on a GPU that it cannot use.
         visible = os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(ids) or "-1"
-        _gpu_names[backend, visible, nvidia_smi] = tuple(names.values())
-    return _gpu_names[backend, visible, nvidia_smi]
+        _gpus[backend, visible, nvidia_smi] = tuple(gpus.values())
+    return _gpus[backend, visible, nvidia_smi]
 
 
-def _probe_gpus(backend: str) -> dict[int, str]:
-    """Return the name of each GPU that can run a convolution, by its index among the visible."""
+def _probe_gpus(backend: str) -> dict[int, _Gpu]:
+    """Return each GPU that can run a convolution, by its index among the visible."""
     logging = {"TF_CPP_MIN_LOG_LEVEL": "0", "TF_CPP_VMODULE": "dso_loader=1"}
     probe = _run(sys.executable, "-P", "-c", _PROBE_SCRIPTS[backend], **logging)
-    names = {int(index): name for index, name in re.findall(r"^(\d+) (.+)", probe.stdout, re.M)}
-    if not names:
+    matches = re.findall(r"^(\d+) (\d+) (.+)", probe.stdout, re.M)
+    gpus = {int(index): _Gpu(int(capability), name) for index, capability, name in matches}
+    if not gpus:
         lines = [line.split("] ", 1)[-1] for line in probe.stderr.splitlines()]
         errors = [line for line in lines if re.search("not|fail|error|unknown", line, re.I)]
         reason = "\n  ".join([line for line in errors if "oneDNN" not in line][-6:])
@@ -140,7 +164,7 @@ def _probe_gpus(backend: str) -> dict[int, str]:
             f'this in the checkout: pip install -c constraints.txt -e ".[{extra}]". To select '
             "the CPU, set CUDA_VISIBLE_DEVICES=-1."
         )
-    return names
+    return gpus
 
 
 def get_max_fused_folds(image_size: int) -> int:
@@ -165,4 +189,11 @@ def get_free_gpu_memory(gpu_id: str) -> float:
 
 
 def _run(*command: str, **variables: str) -> subprocess.CompletedProcess[str]:
-    return subprocess.run(command, capture_output=True, text=True, env=os.environ | variables)
+    options: Any = {"env": os.environ | variables, "timeout": PROBE_TIMEOUT_SECONDS}
+    try:
+        return subprocess.run(command, capture_output=True, text=True, **options)
+    except subprocess.TimeoutExpired:
+        raise InputError(
+            f"The GPU driver did not answer within {PROBE_TIMEOUT_SECONDS} seconds. Check it with "
+            "nvidia-smi, or set CUDA_VISIBLE_DEVICES=-1 to use the CPU."
+        ) from None

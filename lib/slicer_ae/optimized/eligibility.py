@@ -2,7 +2,8 @@
 
 A graph signature is everything about a model or job except its variables' values, so jobs with
 equal signatures can share a traced program. Edited, replaced or subclassed code has no signature,
-and is trained by the reference implementation.
+and is trained by the reference implementation. A custom class loss is the exception: `class_loss`
+describes it by its traced graph.
 """
 
 import hashlib
@@ -10,13 +11,13 @@ from collections.abc import Hashable
 from numbers import Real
 from typing import Any
 
-from .. import layers, losses, models, training
+from .. import custom_loss, layers, losses, models, training
 from ..backend import keras
 from ..utils import snapshots
 
-REFERENCE_MODULES = (layers, losses, models, training)
+REFERENCE_MODULES = (layers, losses, models, custom_loss, training)
 # `hash_reference_modules()` for the code that tests/test_optimized.py compares with this package.
-VERIFIED_HASH = "78bfb32ecc48d967cb57"
+VERIFIED_HASH = "05416972e0af0f91754e"
 
 _Conv, _Deconv = keras.layers.Conv2D, keras.layers.Conv2DTranspose
 _STOCK_LAYER_NAMES = (
@@ -27,6 +28,7 @@ _SUPPORTED_TYPES = {
     *(getattr(keras.layers, name) for name in _STOCK_LAYER_NAMES.split()),
     *(layers.Augment, layers.DownBlock, layers.UpBlock, layers.LSSVMHead, keras.Sequential),
     *(models.AutoencoderModel, models.SlicerModel, models.DualLossModel),
+    custom_loss.CustomLossModel,
 }
 _ADAM_CONSTANTS = ("beta_1", "beta_2", "epsilon", "weight_decay")
 _ADAM_SETTINGS = {"name", "learning_rate", "ema_momentum", *_ADAM_CONSTANTS}
@@ -45,7 +47,7 @@ def hash_reference_modules() -> str:
 def get_model_signature(model: keras.Layer) -> Hashable:
     """Return the graph signature of `model`, or raise `IneligibleError`."""
     if hash_reference_modules() != VERIFIED_HASH:
-        raise IneligibleError("layers.py, losses.py, models.py or training.py was edited")
+        raise IneligibleError("a source file of that implementation was edited")
     reference_names = {module.__name__ for module in REFERENCE_MODULES}
     for patch in snapshots.find_patches():
         if patch.module in reference_names or patch.module.startswith("keras"):
@@ -167,7 +169,7 @@ def _describe_layer(layer: Any) -> Any:
     attributes = [
         (key, _describe_attribute(value))
         for key, value in vars(layer).items()
-        if key[0] != "_" and key not in ("name", "build")
+        if key[0] != "_" and key not in ("name", "build", "compute_errors")
     ]
     weights = [(weight.shape, weight.trainable) for weight in layer.weights]
     return type(layer), layer.trainable, *attributes, *weights

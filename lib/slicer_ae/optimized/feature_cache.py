@@ -9,7 +9,6 @@ import numpy as np
 from ..backend import Tensor, keras
 from ..training import predict_in_batches
 from ..utils.snapshots import find_patches
-from . import backends
 from .device import get_device
 from .trainer import bind_weights
 
@@ -40,7 +39,7 @@ def compute_features(network: keras.Model, X: np.ndarray, cache_size: int) -> np
     # A small image is enlarged inside the network, so the largest layer sets the batch size.
     layer_sizes = [math.prod(layer.output.shape[1:]) for layer in network.layers]
     row_size = max(X[0].size, max(layer_sizes) // 16)
-    backends.set_precision(device := get_device()._replace(precision="float32"))
+    device = get_device()._replace(precision="float32")
     # Compiled as for a CPU, because TensorFlow's XLA has no kernel for an antialiased resize.
     function = bind_weights(forward, network, architecture, device._replace(kind="cpu"))
     result = np.empty((len(X), *network.output_shape[1:]), "float32")

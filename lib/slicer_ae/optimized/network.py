@@ -10,7 +10,9 @@ from typing import Any
 
 from .. import layers, losses, models
 from ..backend import Tensor, keras, ops
+from ..custom_loss import CustomLossModel
 from . import backends, convolutions
+from .class_loss import compute_fold_losses
 from .device import Device
 
 MIN_CHANNELS = 64  # on a GPU, pixels are packed until a convolution has this many
@@ -34,12 +36,15 @@ class FusedForward:
         Whether to augment, and to normalize by batch statistics.
     mask : tensor of shape (folds, batch), optional
         0 for the rows that only pad a batch, and 1 for the others.
+    row_counts : tuple of int
+        With a `mask`, every number of real rows that a fold's batch can have.
     """
 
     values: dict[int, Tensor]
     device: Device
     training: bool = False
     mask: Tensor = None
+    row_counts: tuple[Any, ...] = ()
 
     def __post_init__(self) -> None:
         self.fold_count = next(iter(self.values.values())).shape[0]
@@ -62,7 +67,7 @@ class FusedForward:
         errors = self._average(ops.binary_crossentropy(targets, logits, from_logits=True))
         terms = {"reconstruction": ops.mean(ops.reshape(errors, (self.fold_count, -1)), axis=1)}
         if isinstance(model, models.SlicerModel):
-            terms["lssvm"] = self._compute_lssvm_loss(model, codes, signs, weights)
+            terms[model.lssvm.name] = self._compute_class_loss(model, codes, signs, weights)
         return {"loss": sum(terms.values())} | terms
 
     def encode(self, encoder: keras.Sequential, images: Tensor) -> Tensor:
@@ -106,7 +111,7 @@ class FusedForward:
         warp = backends.compile_elementwise(layers.warp, self.device)
         return warp(images, ops.concatenate(transforms))
 
-    def _compute_lssvm_loss(
+    def _compute_class_loss(
         self, model: Any, codes: Tensor, signs: Tensor, weights: Tensor
     ) -> Tensor:
         mask = ops.ones_like(codes[..., 0]) if self.mask is None else self.mask
@@ -114,6 +119,9 @@ class FusedForward:
         if not self.training:
             weights *= model.batch_size / ops.maximum(ops.sum(mask, axis=1, keepdims=True), 1)
         scores = self._apply_dense(model.head, codes)
+        if isinstance(model, CustomLossModel):
+            batch = signs, scores, codes, weights
+            return compute_fold_losses(model, self.values, batch, self.mask, self.row_counts)
         w, mu, zeta = (self.values[id(v)] for v in (model.head.kernel, model.mu, model.zeta))
         return ops.stack(
             [

@@ -60,6 +60,8 @@ class Program:
     state, data
         Examples of the arguments, for their shapes. `data` is (inputs, each row's index into
         `inputs`, targets).
+    row_counts : tuple of int
+        As in `FusedForward`.
 
     Attributes
     ----------
@@ -73,7 +75,10 @@ class Program:
         Whether `rows` may contain padding.
     """
 
-    def __init__(self, job: Job, device: Device, state: State, data: Any) -> None:
+    def __init__(
+        self, job: Job, device: Device, state: State, data: Any, row_counts: tuple[Any, ...] = ()
+    ) -> None:
+        self.row_counts = row_counts
         self.model, self.adam, self.device = job.model, job.optimizer.get_config(), device
         self.is_fused = is_paper_model(job.model)
         self.pads_batches = self.is_fused and device.uses_xla
@@ -143,9 +148,8 @@ class Program:
         ]
         if self.is_fused:
             values = {id(variable): value for variable, value in pairs}
-            forward = FusedForward(
-                values, self.device, training, mask if self.pads_batches else None
-            )
+            mask = mask if self.pads_batches else None
+            forward = FusedForward(values, self.device, training, mask, self.row_counts)
             terms = forward.compute_losses(model, *batch)
             non_trainable = [values[id(v)] for v in model.non_trainable_variables]
         else:  # any other network runs as written, for one fold

@@ -1,26 +1,18 @@
-"""`compare_features`: the paper's protocol for any feature learners, and its results."""
+"""The results of `compare_features` and `compare_classifiers`: tables, tests and exports."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Sequence
 from pathlib import Path
-from tempfile import gettempdir
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ..data.classes import find_positive_classes
-from ..data.options import AmbiguousInputError, ReadOptions
-from ..errors import InputError, format_list
-from ..evaluation.adapters import adapt_transformer
-from ..evaluation.classifiers import ClassifierSuite
-from ..evaluation.fold import Data
-from ..evaluation.metrics import build_table4, build_table5, score_folds, select_scored_classes
-from ..evaluation.significance import compare_with_reference
-from ..evaluation.splits import Split, make_splits
-from ..evaluation.store import Fold, cross_validate
-from ..utils.files import make_scratch_directory, write_csv, write_pdf, write_text
-from .latex import format_table4, format_table5
+from ..errors import InputError
+from ..evaluation import metrics
+from ..evaluation.significance import collect_splits, compare_with_reference
+from ..evaluation.store import Fold
+from ..utils.files import write_csv, write_pdf, write_text
+from . import latex
 
 
 class Comparison:
@@ -29,173 +21,176 @@ class Comparison:
     Parameters
     ----------
     results : sequence of Fold
-        The results of a `ClassifierSuite` for each feature set.
-    folds : int
-        The number of folds in each repeat.
+        The results of a `ClassifierSuite` for each feature set, all on the same splits.
+    folds : int, optional
+        The number of folds in each repeat. If it is given, it must agree with the splits.
     positive : label, optional
         The class whose precision, recall and F1 are reported.
+    recorded_scores : DataFrame, optional
+        Further rows of `scores`, for the same splits.
 
     Attributes
     ----------
     results : list of Fold
         The codes and predictions of each fold and feature set.
+    splits : dict of Split
+        The splits, by fold number.
     scores : DataFrame
         The accuracy, precision, recall and F1, in percent, of each fold, classifier and feature
         set.
     table4 : DataFrame
         Their means over the folds.
     table5 : DataFrame
-        Their means over the folds and classifiers, and the mean ranks.
+        Their means over the folds and classifiers, and the mean ranks. All three tables name the
+        class in a column `positive`, unless it is the 1 of 0 and 1, or scores are macro averages.
     """
 
-    def __init__(self, results: Sequence[Fold], folds: int, positive: Any = None) -> None:
-        self.results, self.folds = list(results), folds
-        self.scores = score_folds(results, positive=positive)
-        self.table4, self.table5 = build_table4(self.scores), build_table5(self.scores)
+    _name_column, _table_names = "features", ("table4", "table5")
 
-    def test_differences(self, reference: str = "Slicer", metric: str = "accuracy") -> pd.DataFrame:
-        """Test whether one feature set's Table 5 score differs from each of the others'.
+    def __init__(
+        self,
+        results: Sequence[Fold],
+        folds: int | None = None,
+        positive: Any = None,
+        *,
+        recorded_scores: pd.DataFrame | None = None,
+    ) -> None:
+        self.results = list(results)
+        self.splits = collect_splits(self.results)
+        if not self.results:
+            raise InputError("results is empty.")
+        classes = np.unique(self.results[0].y).tolist()
+        test_size = np.mean([len(split.test) for split in self.splits.values()])
+        if folds and round(actual := len(self.results[0].y) / test_size) != folds:
+            raise InputError(f"folds={folds}, but the splits have {actual:.0f}. Leave it out.")
+        positive = metrics.select_positive_class(classes, positive)
+        scores = metrics.score_folds(self.results, positive=positive)
+        if recorded_scores is not None:
+            scores = pd.concat([recorded_scores[recorded_scores["fold"].isin(self.splits)], scores])
+            scores = scores.sort_values("fold", kind="stable", ignore_index=True)
+        is_implied = positive is None or (classes, positive) == ([0, 1], 1)
+        self.scores, self.table4, self.table5 = (
+            table if is_implied else table.assign(positive=str(positive))
+            for table in (scores, metrics.build_table4(scores), metrics.build_table5(scores))
+        )
+
+    def test_differences(
+        self, reference: str | None = None, metric: str = "accuracy"
+    ) -> pd.DataFrame:
+        """Test whether one method's mean score differs from each of the others'.
 
         Parameters
         ----------
-        reference : str, default="Slicer"
-            The feature set from which the others are subtracted.
-        metric : {"accuracy", "precision", "recall", "f1"}, default="accuracy"
-            The score to compare.
+        reference : str, optional
+            The method from which the others are subtracted. The default is "Slicer" if there is
+            one, and otherwise the first.
+        metric : str, default="accuracy"
+            The column of `scores` to compare. A feature set's score is its classifiers' mean.
 
         Returns
         -------
         DataFrame
-            For each other feature set: the `difference` in points, its 95% Nadeau–Bengio interval
-            from `low` to `high`, its `p_value`, and `p_holm` after Holm's correction.
+            For each other method: the `difference`, its 95% Nadeau–Bengio interval from `low` to
+            `high`, its `p_value`, and `p_holm` after Holm's correction.
         """
-        return compare_with_reference(self.scores, reference, self.folds, metric)
+        reference = self._select_reference(reference)
+        return compare_with_reference(
+            self.scores, reference, self.splits, metric, self._name_column
+        )
 
-    def format_latex(self) -> dict[str, str]:
-        """Format Tables 4 and 5 as booktabs LaTeX, in the paper's layout.
+    def format_latex(self, decimals: int = 3) -> dict[str, str]:
+        """Format the tables of means as booktabs LaTeX.
+
+        Parameters
+        ----------
+        decimals : int, default=3
+            The number of decimals of a percentage.
 
         Returns
         -------
         dict
-            The source of `table4` and of `table5`.
+            The source of each table, by the name of its attribute.
         """
-        return {"table4": format_table4(self.table4), "table5": format_table5(self.table5)}
+        return {
+            "table4": latex.format_table4(self.table4, decimals),
+            "table5": latex.format_table5(self.table5, decimals),
+        }
 
-    def export(self, directory: str | Path) -> None:
-        """Write the tables as CSV and LaTeX, and a plot of each fold's accuracy as PDF.
+    def export(
+        self,
+        directory: str | Path,
+        *,
+        decimals: int = 3,
+        reference: str | None = None,
+        metric: str = "accuracy",
+    ) -> None:
+        """Write the tables and the significance test as CSV and LaTeX, and a plot as PDF.
 
         Parameters
         ----------
         directory : path
-            It receives `scores.csv`, `table4.csv`, `table4.tex`, `table5.csv`, `table5.tex` and
-            `accuracy.pdf`.
+            It receives `scores.csv` and `accuracy.pdf`, and a `.csv` and a `.tex` file for
+            `differences` and for each table of means.
+        decimals : int, default=3
+            The number of decimals of a percentage in LaTeX. AUC and Brier scores have at least
+            three, and the CSV files are not rounded.
+        reference, metric
+            As in `test_differences`.
         """
         from .plots import plot_fold_scores
 
-        directory = Path(directory)
-        for name in ("scores", "table4", "table5"):
-            write_csv(getattr(self, name), directory / f"{name}.csv")
-        for name, latex in self.format_latex().items():
-            write_text(latex, directory / f"{name}.tex")
+        if not isinstance(decimals, int | np.integer) or not 0 <= decimals <= 15:
+            raise InputError(f"decimals must be an integer from 0 to 15, not {decimals!r}.")
+        directory, reference = Path(directory), self._select_reference(reference)
+        differences = self.test_differences(reference, metric)
+        digits = decimals if metric in metrics.METRICS else max(3, decimals)
+        caption = f"{reference} minus each method, in {metric}, with the Nadeau–Bengio correction"
+        sources = self.format_latex(decimals)
+        sources["differences"] = latex.format_differences(differences, caption, digits)
+        tables = {name: getattr(self, name) for name in ("scores", *self._table_names)}
+        tables["differences"] = differences.assign(reference=reference, metric=metric)
+        for name, table in tables.items():
+            write_csv(table, directory / f"{name}.csv")
+        for name, source in sources.items():
+            write_text(source, directory / f"{name}.tex")
         title = "Accuracy of each fold (dots) and its mean (bars)"
-        figure = plot_fold_scores(self.scores, "accuracy", "features", title, by="classifier")
+        panels = "classifier" if "classifier" in self.scores else None
+        figure = plot_fold_scores(self.scores, "accuracy", self._name_column, title, panels)
         write_pdf(figure, directory / "accuracy.pdf")
 
+    def _select_reference(self, reference: Any) -> str:
+        names = self.scores[self._name_column].tolist()
+        default = "Slicer" if "Slicer" in names else names[0]
+        return default if reference is None else str(reference)
 
-def compare_features(
-    features: Mapping[str, Any],
-    X: Any,
-    y: Any,
-    *,
-    groups: Any = None,
-    folds: int = 5,
-    repeats: int = 5,
-    seed: int = 0,
-    positive: Any = None,
-    output_directory: str | Path | None = None,
-    cache_key: str | None = None,
-    n_jobs: int = -1,
-    splits: Sequence[Split] | None = None,
-    **options: Any,
-) -> Comparison:
-    """Score feature learners as the paper does: by four classifiers, in repeated cross-validation.
 
-    Every learner is fitted inside each fold. A tenth of each training part is set aside, for the
-    learners that take `X_val`, so that all are trained on the same rows.
+class ClassifierComparison(Comparison):
+    """The scores of several classifiers on the same folds.
 
     Parameters
     ----------
-    features : dict
-        A scikit-learn transformer for each name, or None for the original features. One that
-        takes only matrices gets flattened images in [0, 1], or an encoded table.
-    X : array or DataFrame
-        Images, or a table.
-    y : array-like
-        The labels of two or more classes.
-    groups : array-like, optional
-        The patient of each row. By default, each row is a different patient.
-    folds, repeats : int, default=5
-        The number of folds in each repeat, and of repeats.
-    seed : int, default=0
-        Decides the splits, and every `random_state` that is None.
-    positive : label, optional
-        The class whose precision, recall and F1 are reported. By default, two classes use the
-        label 1, or the one opposite a name such as "normal", or else the last in sorted order.
-        More classes use the macro average.
-    output_directory : path, optional
-        Results are cached in its `folds` subdirectory, so that an interrupted call resumes.
-    cache_key : str, optional
-        The version of your own classes and functions, without which they are not cached.
-    n_jobs : int, default=-1
-        The number of worker processes; −1 is one per core.
-    splits : sequence of Split, optional
-        Splits to use instead of those that `groups`, `repeats` and `seed` would give. `folds` must
-        be their number in each repeat.
-    **options
-        `scheduler`, `only_folds`, `train` or `on_fit`, as in `evaluation.cross_validate`.
+    results : sequence of Fold
+        The results of each classifier, all on the same splits.
 
-    Returns
-    -------
-    Comparison
-        The scores, with Tables 4 and 5.
+    Attributes
+    ----------
+    results, splits
+        As in `Comparison`.
+    scores : DataFrame
+        The `accuracy` in percent, the `auc` and the `brier` score of each `fold` and `model`.
+    table : DataFrame
+        Their means over the folds.
     """
-    X, y = X if isinstance(X, pd.DataFrame) else np.asarray(X), np.asarray(y)
-    groups = None if groups is None else np.asarray(groups)
-    _validate_arguments(features, X, y, groups, folds, repeats)
-    classes = np.unique(y).tolist()
-    if positive is None and len(classes) == 2 and isinstance(classes[0], str):
-        with suppress(AmbiguousInputError):
-            (positive,) = find_positive_classes(classes, ReadOptions(), "y")
-    select_scored_classes(classes, positive)
-    splits = splits or make_splits(y, groups, folds=folds, repeats=repeats, seed=seed)
-    suites = {name: ClassifierSuite(adapt_transformer(each, X)) for name, each in features.items()}
-    with ExitStack() as stack:
-        if output_directory is None:  # nothing is kept, so no result can be stale
-            output_directory = stack.enter_context(
-                make_scratch_directory(gettempdir(), "slicer-ae-")
-            )
-            cache_key = "temporary"
-        store = Path(output_directory).expanduser() / "folds"
-        options |= {"cache_key": cache_key, "n_jobs": n_jobs}
-        results = cross_validate(Data(X, y, groups), splits, suites, store, **options)
-    return Comparison(results, folds, positive)
 
+    _name_column, _table_names = "model", ("table",)  # type: ignore[assignment]
 
-def _validate_arguments(
-    features: Mapping[str, Any], X: Any, y: np.ndarray, groups: Any, folds: int, repeats: int
-) -> None:
-    if not isinstance(features, Mapping) or not features:
-        raise InputError('features must be a dict such as {"Original": None, "PCA": PCA(2)}.')
-    if invalid := [n for n, f in features.items() if f is not None and not hasattr(f, "transform")]:
-        raise InputError(f"In features, {format_list(invalid)} has no transform method.")
-    if X.ndim < 2:
-        raise InputError(f"X must be a table or an array of images, but its shape is {X.shape}.")
-    for name, values in {"y": y, "groups": groups}.items():
-        if values is not None and values.shape != (len(X),):
-            raise InputError(f"X has {len(X)} rows, but {name} has the shape {values.shape}.")
-    if missing_count := pd.isna(y).sum():
-        raise InputError(f"y has {missing_count} missing labels. Leave those rows out.")
-    if len(np.unique(y)) < 2:
-        raise InputError("y has only one class, and a comparison needs at least two.")
-    if folds < 2 or repeats < 1:
-        raise InputError(f"folds={folds} must be at least 2, and repeats={repeats} at least 1.")
+    def __init__(self, results: Sequence[Fold]) -> None:
+        self.results = list(results)
+        self.splits = collect_splits(self.results)
+        columns = ["accuracy", "auc", "brier"]
+        self.scores = metrics.score_probabilities(self.results)[["fold", "model", *columns]]
+        self.table = self.scores.groupby("model", sort=False)[columns].mean().reset_index()
+
+    def format_latex(self, decimals: int = 3) -> dict[str, str]:
+        """Format `table` as booktabs LaTeX, as `Comparison.format_latex` does."""
+        return {"table": latex.format_classifier_table(self.table, decimals)}

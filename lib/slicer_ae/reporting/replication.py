@@ -7,22 +7,22 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from ..evaluation.significance import compute_corrected_interval
+from ..evaluation.significance import Splits, compute_corrected_test
 from .style import COLOURS, make_subplots
 from .tables import load_published
 
 _MEAN = "Mean (Table 5)"
 
 
-def compare_with_published(scores: pd.DataFrame, folds: int = 5) -> pd.DataFrame:
+def compare_with_published(scores: pd.DataFrame, splits: Splits) -> pd.DataFrame:
     """Return the accuracies of Tables 4 and 5, as published and as `scores` gives them.
 
     Parameters
     ----------
     scores : DataFrame
         The rows of `score_folds`, for the paper's three feature sets.
-    folds : int, default=5
-        The number of folds in each repeat.
+    splits : sequence of Split
+        Their splits, by fold number.
 
     Returns
     -------
@@ -37,12 +37,10 @@ def compare_with_published(scores: pd.DataFrame, folds: int = 5) -> pd.DataFrame
     groups = pd.concat([scores, means.assign(classifier=_MEAN)]).groupby(published.index.names)
     rows = []
     for key in published.index:
-        values = groups.get_group(key)["accuracy"]
-        has_interval = len(values) > 1
-        limits = (
-            compute_corrected_interval(values, folds).iloc[1:] if has_interval else [np.nan] * 2
+        test = compute_corrected_test(groups.get_group(key).set_index("fold")["accuracy"], splits)
+        rows.append(
+            [published[key], *np.clip([test["difference"], test["low"], test["high"]], 0, 100)]
         )
-        rows.append([published[key], values.mean(), *np.clip(limits, 0, 100)])
     return pd.DataFrame(rows, published.index, ["published", "ours", "low", "high"])
 
 

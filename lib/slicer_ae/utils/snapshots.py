@@ -58,22 +58,27 @@ def _list_installed_files(directory: Path) -> set[str]:
 
 
 def take_snapshot(module: ModuleType) -> None:
-    """Record the members of `module`, and the methods of the classes that it provides."""
+    """Record the members of `module`, and those of the classes that it provides."""
     is_library = module.__name__.startswith(PACKAGE_DIRECTORY.name)
     members = {name: value for name, value in vars(module).items() if not name.startswith("__")}
     owners: dict[str, Any] = {"": (module, members)}
     for name, value in members.items():
         if isinstance(value, type) and (value.__module__ == module.__name__ or not is_library):
-            owners[name] = value, _get_methods(value)
+            owners[name] = value, _get_members(value)
     for class_name, (owner, members) in owners.items():
         if not is_library:  # Keras can be patched before this library imports it
             members = {k: ABSENT if _is_user_function(v) else v for k, v in members.items()}
         _snapshots[module.__name__, class_name] = owner, members
 
 
-def _get_methods(cls: type) -> dict[str, Any]:
+def _get_members(cls: type) -> dict[str, Any]:
+    """Return the methods that `cls` defines, and its upper-case constants."""
     kinds = FunctionType | property | staticmethod | classmethod
-    return {k: v for k, v in vars(cls).items() if isinstance(v, kinds) or callable(v)}
+    return {
+        name: value
+        for name, value in vars(cls).items()
+        if isinstance(value, kinds) or callable(value) or name.isupper()
+    }
 
 
 def _is_user_function(value: Any) -> bool:
@@ -87,7 +92,7 @@ def find_patches() -> dict[Patch, Any]:
     """Return every recorded member that now refers to another object, with that object."""
     patches = {}
     for (module_name, class_name), (owner, originals) in list(_snapshots.items()):
-        current = _get_methods(owner) if class_name else vars(owner)
+        current = _get_members(owner) if class_name else vars(owner)
         for name in current if class_name else originals:
             if name in current and current[name] is not originals.get(name, ABSENT):
                 patches[Patch(module_name, class_name, name)] = current[name]
