@@ -66,6 +66,7 @@ def list_steps() -> list[Step]:
     add_recorded_folds("covidgr-512", "-p images covidgr")
     from_codes = partial(run_script, "record_from_codes.py", RESULTS / "covidgr-512")
     add("covidgr-512", "claims_measures severity_rates", 2, from_codes)
+    add("covidgr-512", "baseline_folds", 2, partial(run_recorder, "baselines", ""))
     short = "-p images covidgr -p repeats 1 -p image_size 128"
     add_recorded_folds("covidgr-128", short)
     add_notebook("covidgr-128", "severity_rates", 7, f"10 {short}")

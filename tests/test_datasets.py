@@ -452,3 +452,16 @@ def test_editing_loaded_phantoms_does_not_change_the_next_load(size):
     expected = pixels.copy()
     pixels[:] = 0
     np.testing.assert_array_equal(load_images("phantoms", size).X, expected)
+
+
+def test_nhefs_follows_its_codebook():
+    from causaldata import nhefs_codebook
+
+    X, codebook = load_cohort("nhefs").X, nhefs_codebook.load_pandas().data
+    descriptions = dict(codebook.replace("bithcontrol", "birthcontrol").to_numpy())
+    codes = {n: re.search(r"(\d): ?(MISSING|Unknown)", str(descriptions.get(n))) for n in X}
+    assert sum(map(bool, codes.values())) == 9
+    for name, match in codes.items():
+        assert not match or int(match[1]) not in X[name].astype(float).to_numpy(), name
+    assert X["diabetes"].isna().sum() == 773
+    assert set(X[["marital", "birthplace", "alcoholtype"]].dtypes.map(str)) == {"category"}

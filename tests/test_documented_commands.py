@@ -12,7 +12,7 @@ import nbformat
 import pytest
 import requests
 from requests.adapters import HTTPAdapter, Retry
-from sandbox import ROOT, Sandbox, stop_group
+from sandbox import ROOT, Sandbox, stop_group, write_images
 from slicer_ae import cli
 from slicer_ae.notebook.config import require_known
 
@@ -176,8 +176,12 @@ def test_inline_commands_name_existing_targets_scripts_and_parameters(page):
     [b for blocks in collect_blocks("python").values() for b in blocks if ">>>" not in b],
     ids=lambda block: block.split()[1],
 )
-def test_documented_python_prints_its_result(block, monkeypatch, capsys):
-    monkeypatch.chdir(ROOT)
+def test_documented_python_prints_its_result(block, tmp_path, data_home, monkeypatch, capsys):
+    if '"covidgr"' in block:  # noise, with the labels of the recorded runs
+        write_images(data_home / "covidgr", [f"{c}/{n}.png" for c in "NP" for n in range(426)])
+        block = block.replace('recorded="', 'only_folds=[0, 1], recorded="')
+    (tmp_path / "data").symlink_to(ROOT / "data")
+    monkeypatch.chdir(tmp_path)
     exec(block, {})
     output = capsys.readouterr().out
     assert output and all(shape in output for shape in re.findall(r"# (\([\d, ]+\))", block))

@@ -120,12 +120,13 @@ def test_a_step_trains_only_the_recorded_folds_and_records_their_codes(tmp_path)
         assert (tmp_path / path.relative_to(source)).read_bytes() == path.read_bytes()
 
 
-def test_recorded_accuracies_are_aligned_with_the_published_rows():
+def test_recorded_scores_are_aligned_with_the_published_cells():
     published = load_published("slicer_table4")
-    folds = [published.assign(fold=n, accuracy=published["accuracy"] + n) for n in range(5)]
-    table = compare_with_published(pd.concat(folds)[::-1], SPLITS)
-    np.testing.assert_allclose(table["ours"] - table["published"], 2, atol=1e-3)
-    np.testing.assert_allclose(
-        table["high"] - table["ours"], 2.776 * np.sqrt(0.45 * 2.5), atol=1e-3
-    )
-    assert len(table) == 15 and compare_with_published(folds[0], SPLITS)["low"].isna().all()
+    folds = [published.assign(fold=n, recall=published["recall"] + n) for n in range(5)]
+    splits = [split._replace(repeat=n) for n, split in enumerate(SPLITS)]
+    table = compare_with_published(pd.concat(folds)[::-1], splits)
+    assert len(table) == 48 + 12 + 12
+    np.testing.assert_allclose(table.loc["f1", ["gap", "margin"]], 0, atol=1e-3)
+    # The margin of a two-sample t-test with five repeats on each side, and a variance of 2.5.
+    expected = [[2, 2.776 * np.sqrt(2 * 2.5 / 5)]] * 15
+    np.testing.assert_allclose(table.loc["recall", ["gap", "margin"]], expected, atol=1e-3)

@@ -11,6 +11,11 @@ from .download import extract_archive, fetch_file, get_data_directory
 
 COHORT_NAMES = ("nhefs", "covild", "mi-complications")
 UCI_URL = "https://archive.ics.uci.edu/static/public/579/"
+# From the codebook in `causaldata.nhefs_codebook`.
+_NHEFS_MISSING_CODES = {"marital": 8, "alcoholfreq": 5} | dict.fromkeys(
+    ["hbp", "diabetes", "alcoholpy", "pica", "hbpmed", "boweltrouble", "birthcontrol"], 2
+)
+_NHEFS_NOMINAL_COLUMNS = ("marital", "birthplace", "alcoholtype")
 _MI_OUTCOMES = (
     "atrial fibrillation, supraventricular tachycardia, ventricular tachycardia, "
     "ventricular fibrillation, third-degree AV block, pulmonary oedema, myocardial rupture, "
@@ -60,6 +65,9 @@ def _load_nhefs() -> NamedCohort:
     follow_up = table[["wt82", "wt82_71", "smkintensity82_71", "sbp", "dbp", "qsmk", "death"]]
     hypertension = (follow_up[["sbp", "dbp"]] >= [140, 90]).astype(float).where(follow_up.notna())
     baseline = table.loc[:, "sex":"cholesterol"].drop(columns=follow_up.columns, errors="ignore")
+    baseline = baseline.mask(baseline.isin({k: [v] for k, v in _NHEFS_MISSING_CODES.items()}))
+    for name in _NHEFS_NOMINAL_COLUMNS:  # as text, like the columns that are categorical already
+        baseline[name] = baseline[name].map("{:.0f}".format, na_action="ignore").astype("category")
     return NamedCohort("NHEFS", baseline, follow_up, hypertension.assign(death=follow_up["death"]))
 
 

@@ -1,3 +1,4 @@
+from .callbacks import EpochProgress as EpochProgress
 from .config import load_profile as load_profile
 from .exercises import check_exercise as check_exercise
 from .exercises import grade_exercise as grade_exercise

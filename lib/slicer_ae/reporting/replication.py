@@ -1,63 +1,71 @@
-"""Sets recorded COVIDGR accuracies beside those that the paper published."""
-
-from collections.abc import Mapping
+"""Sets recorded COVIDGR scores beside those that the paper published."""
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from scipy import stats
 
-from ..evaluation.significance import Splits, compute_corrected_test
+from ..evaluation.metrics import METRICS, build_table4, build_table5
+from ..evaluation.significance import Splits
 from .style import COLOURS, make_subplots
 from .tables import load_published
 
-_MEAN = "Mean (Table 5)"
+MEAN = "Mean (Table 5)"
+PUBLISHED_REPEAT_COUNT = 5
+_INDEX = ["classifier", "features"]
 
 
 def compare_with_published(scores: pd.DataFrame, splits: Splits) -> pd.DataFrame:
-    """Return the accuracies of Tables 4 and 5, as published and as `scores` gives them.
+    """Return every cell of Tables 4 and 5, as published and as `scores` gives it.
+
+    Both studies use the same images, so a faithful replication differs only by its random splits
+    and weights. The repeats of our cross-validation show how large that variation is.
 
     Parameters
     ----------
     scores : DataFrame
-        The rows of `score_folds`, for the paper's three feature sets.
+        The rows of `score_folds`, for the paper's three feature sets, in two or more repeats.
     splits : sequence of Split
         Their splits, by fold number.
 
     Returns
     -------
     DataFrame
-        For each classifier and feature set, and for the classifiers' mean: `published`, `ours`,
-        and our 95% Nadeau–Bengio interval from `low` to `high`, which is NaN with a single fold.
+        For each `metric`, `classifier` and `features`: `published`, `ours`, their `gap`, and the
+        `margin` within which 95% of gaps would lie if the two studies differed only by chance.
     """
-    table5 = load_published("slicer_table5").assign(classifier=_MEAN)
-    published = pd.concat([load_published("slicer_table4"), table5])
-    published = published.set_index(["classifier", "features"])["accuracy"]
-    means = scores.groupby(["fold", "features"], as_index=False)["accuracy"].mean()
-    groups = pd.concat([scores, means.assign(classifier=_MEAN)]).groupby(published.index.names)
-    rows = []
-    for key in published.index:
-        test = compute_corrected_test(groups.get_group(key).set_index("fold")["accuracy"], splits)
-        rows.append(
-            [published[key], *np.clip([test["difference"], test["low"], test["high"]], 0, 100)]
-        )
-    return pd.DataFrame(rows, published.index, ["published", "ours", "low", "high"])
+    repeats = scores.groupby(scores["fold"].map(lambda number: splits[number].repeat))
+    means = pd.concat([_stack_cells(build_table4(r), build_table5(r)) for _, r in repeats], axis=1)
+    published = _stack_cells(load_published("slicer_table4"), load_published("slicer_table5"))
+    table = pd.DataFrame({"published": published}).assign(ours=means.mean(axis=1))
+    factor = np.sqrt(1 / repeats.ngroups + 1 / PUBLISHED_REPEAT_COUNT)
+    margin = stats.t.ppf(0.975, repeats.ngroups - 1) * factor * means.std(axis=1)
+    return table.assign(gap=table["ours"] - table["published"], margin=margin)
 
 
-def plot_replication(tables: Mapping[str, pd.DataFrame], title: str) -> Figure:
-    """Plot a panel for each result of `compare_with_published`, under its key."""
-    figure, axes = make_subplots(
-        title, 1, len(tables), (9, 5), sharey=True, sharex=True, squeeze=False
-    )
-    for axis, (heading, table) in zip(axes[0], tables.items(), strict=True):
-        positions = np.arange(len(table)) + np.arange(len(table)) // 3 * 0.6
-        colours = [COLOURS[features] for _, features in table.index]
-        axis.hlines(positions, table["low"], table["high"], colours)
-        axis.scatter(table["ours"], positions, c=colours)
-        axis.scatter(table["published"], positions, c="black", marker="x", linewidths=1, zorder=3)
-        axis.set_yticks(positions, [", ".join(key) for key in table.index])
-        axis.set(title=heading, xlabel="accuracy (%)", ylim=(positions[-1] + 1, -1))
+def _stack_cells(table4: pd.DataFrame, table5: pd.DataFrame) -> pd.Series:
+    cells = pd.concat([table4, table5.assign(classifier=MEAN)]).melt(_INDEX, var_name="metric")
+    return cells.dropna().set_index(["metric", *_INDEX])["value"]
+
+
+def plot_replication(table: pd.DataFrame, title: str) -> Figure:
+    """Plot the result of `compare_with_published`, with a panel for each metric."""
+    figure, axes = make_subplots(title, 1, len(METRICS), (11, 5), sharey=True)
+    for axis, metric in zip(axes, METRICS, strict=True):
+        rows = table.loc[metric]
+        positions = np.arange(len(rows)) + np.arange(len(rows)) // 3 * 0.6
+        colours = [COLOURS[features] for _, features in rows.index]
+        limits = (np.clip(rows["ours"] + sign * rows["margin"], 0, 100) for sign in (-1, 1))
+        axis.hlines(positions, *limits, colours)
+        axis.scatter(rows["ours"], positions, c=colours)
+        axis.scatter(rows["published"], positions, c="black", marker="x", linewidths=1, zorder=3)
+        axis.set_yticks(positions, [", ".join(key) for key in rows.index])
+        axis.set(xlabel=f"{metric.replace('f1', 'F1')} (%)", ylim=(positions[-1] + 1, -1))
     handles = [Line2D([], [], c="black", marker="x", ls=""), Line2D([], [], c="grey", marker="o")]
-    labels = ["published: 512 px, 25 folds", "recorded here, with a 95% confidence interval"]
+    labels = [
+        "published",
+        "recorded here, with the 95% margin for chance variation between repeats",
+    ]
     figure.legend(handles, labels, loc="outside lower center", ncols=2)
     return figure
