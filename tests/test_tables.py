@@ -275,3 +275,11 @@ def test_keep_with_a_thousand_columns_is_quick(tmp_path):
     start = time.process_time()
     load_cohort(tmp_path / "t.csv", label="y", patient="none", inputs="*", keep=list(table))
     assert time.process_time() - start < 4  # matching every pair of names takes 12 s
+
+
+def test_numeric_file_names_are_not_quantities(tmp_path):
+    (tmp_path / "a.csv").write_text("image,weight\n101.png,70kg\n102.png,80.5 kg\n")
+    assert load_table(tmp_path / "a.csv").to_numpy().tolist() == [
+        ["101.png", 70],
+        ["102.png", 80.5],
+    ]

@@ -25,7 +25,8 @@ _NUMBER = {
 _CODE = re.compile(r"0\d+|\d{16,}|\d+E\d+")
 # What SAS, Stata and a failed formula leave in a cell.
 _ERROR_VALUE = re.compile(r"\.[a-z]?|#(VALUE!|DIV/0!|REF!|NAME\?|NUM!|NULL!)", re.IGNORECASE)
-QUANTITY = re.compile(r"([+-]?\d[\d.,]*) ?(%|°?[^\W\d_]+(?:/[^\W\d_]+\d?)?)?")
+# A unit never follows a full stop, so 101.png is a file's name.
+QUANTITY = re.compile(r"([+-]?\d[\d.,]*) ?((?<!\.)(?:%|°?[^\W\d_]+(?:/[^\W\d_]+\d?)?))?")
 INEQUALITY = re.compile(r"^[<>≤≥]=? *(?=-?\d)")
 
 
