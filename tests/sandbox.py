@@ -99,6 +99,10 @@ def shrink_notebook(path, is_abridged):
             call = notebook.cells[notebook.cells.index(cell) + 1]
             call.source = f"from slicer_ae.notebook import Run\n{call.source}"
             notebook.cells = [notebook.cells[0], cell, call]
+        elif path.name.startswith("05"):  # its recorded results depend on no command
+            own_run = notebook.cells[notebook.cells.index(cell) :]
+            own_run = [each for each in own_run if "slicer_replication" not in each.source]
+            notebook.cells = [*notebook.cells[:2], *own_run]
     nbformat.write(notebook, path)
 
 

@@ -46,7 +46,7 @@ FULL_SECTIONS = {
 # The targets that no block shows: their command at tiny settings, and text that it must print.
 MAKE_CASES = {
     "all": ("make", "07_latent_space done"),
-    "bench": ("make bench ARGS=--list", "step"),
+    "bench": ("make bench ARGS=--list", "step custom_loss"),
     "gpu": (
         "SLICER_AE_JIT=1 make gpu ARGS='-p only_folds 0 --sizes'",
         r"The experiment on CPU-JIT.*'fits': 3",

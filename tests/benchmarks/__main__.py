@@ -1,76 +1,65 @@
-"""`make bench`: speed and memory, as ratios within one run. Run nothing else beside it."""
+"""`make bench`: ratios of medians, with the sides interleaved. Run nothing else beside it."""
 
+import os
 import subprocess
 import sys
-from statistics import median
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from measuring import ROOT, measure_case, print_speedup
+from measuring import ROOT, measure_case, measure_interleaved, print_speedup, time_call
 
-ONEDNN = {"on": {"TF_ENABLE_ONEDNN_OPTS": "1"}, "off": {"TF_ENABLE_ONEDNN_OPTS": "0"}}
+RELEASED_COMMIT = "6a7c90f"
 
 
 def benchmark_step():
-    for size in (512, 64):
-        print_speedup(f"step, {size} px", *measure_case("training_cases.time_steps", size)[0])
+    for size in (512, 128):
+        print_speedup(f"step, {size} px", *measure_case("training_cases.time_steps", size))
 
 
-def benchmark_epoch():
-    (whole, steps), _ = measure_case("training_cases.time_epochs_in_workers", 512)
-    print(f"epoch in workers, 512 px: {whole:.2f} s, {whole / steps:.2f}x its training steps alone")
+def benchmark_custom_loss():
+    cases = [partial(measure_case, "training_cases.time_folds", n) for n in ("stock", "custom")]
+    plain_case = partial(measure_case, "training_cases.time_plain_folds")
+    stock, custom, plain = measure_interleaved(*cases, plain_case)
+    print(
+        f"five folds: stock loss {stock:.1f} s, custom loss {custom:.1f} s, {custom / stock:.2f}x"
+    )
+    print_speedup("five folds with a custom loss", plain, custom)
 
 
-def benchmark_folds():
-    ours, _ = measure_case("training_cases.time_folds", 64)
-    for state, env in ONEDNN.items():
-        plain, _ = measure_case("training_cases.time_plain_folds", 64, env=env)
-        print_speedup(f"five folds, 64 px, plain with oneDNN {state}", plain, ours)
+def benchmark_single_row():
+    nine, ten = measure_case("training_cases.time_reference_epochs")
+    print(
+        f"reference epoch, 512 px: 9 images {nine:.2f} s, 10 images {ten:.2f} s, {nine / ten:.2f}x"
+    )
 
 
 def benchmark_comparison():
     for row_count in (200, 1000):
-        case = "comparison_cases.time_comparison"
-        runs = [
-            [measure_case(case, n, row_count)[0] for n in ("loop", "library")] for _ in range(3)
-        ]
-        print_speedup(f"compare_features, {row_count} rows", *map(median, zip(*runs, strict=True)))
-
-
-def benchmark_improved():
-    (paper, improved), _ = measure_case("cases.time_improved_fit")
-    print(f"fit, 64 px: paper {paper:.1f} s, improved {improved:.1f} s")
-
-
-def benchmark_dual():
-    (ours, epochs), _ = measure_case("cases.time_dual_loss")
-    plain, _ = measure_case("cases.time_plain_dual_loss", epochs)
-    print_speedup("dual loss, 25 folds of NHEFS", plain, ours)
-    (small, large), peak = measure_case("cases.time_dual_loss_scaling")
-    print(f"3 epochs: 17,000 rows {small:.1f} s, 170,000 rows {large:.1f} s; {peak:.1f} GB")
-
-
-def benchmark_memory():
-    (tenth, last), _ = measure_case("cases.measure_memory_growth")
-    print(f"50 fits: {tenth:.0f} MB after the 10th, {last:.0f} MB after the 50th")
-
-
-def benchmark_loading():
-    (plain, ours, few, many, growth, result), _ = measure_case("cases.time_loading")
-    print_speedup("2,700×2,500 JPEGs to 512 px", plain, ours)
-    print(f"200 images {few:.2f} s, 2,000 images {many:.2f} s")
-    print(f"  {growth:.0f} MB for a {result:.0f} MB result")
-
-
-def benchmark_reading():
-    subprocess.run([sys.executable, ROOT / "tests/benchmarks/reading.py"], check=True)
+        case = partial(measure_case, "comparison_cases.time_comparison")
+        times = measure_interleaved(
+            *(partial(case, name, row_count) for name in ("loop", "library"))
+        )
+        print_speedup(f"compare_features, {row_count} rows", *times)
 
 
 def benchmark_predicting():
     subprocess.run([sys.executable, ROOT / "tests/benchmarks/predicting.py"], check=True)
 
 
-def benchmark_interfaces():
-    for name, seconds in measure_case("cases.time_interfaces")[0].items():
-        print(f"{name}: {seconds:.2f} s")
+def benchmark_lessons():
+    def time_lessons(checkout):
+        environment = os.environ | {"PYTHONPATH": str(Path(checkout, "lib"))}
+        with TemporaryDirectory() as out:
+            command = [Path(sys.executable).with_name("slicer-ae"), "run", "--out", out]
+            return time_call(subprocess.run, command, env=environment, check=True)
+
+    with TemporaryDirectory() as released:
+        archive = subprocess.check_output(["git", "archive", RELEASED_COMMIT], cwd=ROOT)
+        subprocess.run(["tar", "-x", "-C", released], input=archive, check=True)
+        cases = (partial(time_lessons, checkout) for checkout in (released, ROOT))
+        before, now = measure_interleaved(*cases, round_count=2)
+    print(f"make: {RELEASED_COMMIT} {before:.0f} s, now {now:.0f} s, {now / before:.2f}x")
 
 
 if __name__ == "__main__":

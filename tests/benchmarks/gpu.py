@@ -39,7 +39,7 @@ def main():
     for size in options.sizes:
         if (name := f"seconds per step, {size} px") not in figures:
             fold_count = get_max_fused_folds(size**2) if device.fuses_folds else 1
-            (plain, ours), _ = measure_case("training_cases.time_steps", size, fold_count)
+            plain, ours = measure_case("training_cases.time_steps", size, fold_count)
             save_figure(name, {"plain": plain, "ours": ours})
         print_speedup(name, **figures[name])
     previous_count, start = count_fits(), perf_counter()

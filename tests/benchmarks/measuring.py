@@ -1,36 +1,33 @@
-"""Runs a benchmark case in a process of its own, and reports its time and memory."""
+"""Runs a benchmark case in a process of its own, and interleaves several cases."""
 
 import json
 import os
 import subprocess
 import sys
 import time
-from contextlib import suppress
 from pathlib import Path
-from tempfile import TemporaryFile
-
-import psutil
+from statistics import median
 
 ROOT = Path(__file__).parents[2]
 
 
-def measure_case(case, *arguments, env=None):
-    """Return the result of "module.function", and its largest process's peak memory in GB."""
+def measure_case(case, *arguments):
+    """Return the result of "module.function"."""
     module, function = case.split(".")
     script = ROOT / "tests" / "benchmarks" / f"{module}.py"
     command = [sys.executable, script, function, json.dumps(arguments)]
     path = os.pathsep.join([str(ROOT / "tests"), *filter(None, [os.environ.get("PYTHONPATH")])])
-    environment, peak = os.environ | {"PYTHONPATH": path} | (env or {}), 0
-    with TemporaryFile("w+") as errors:
-        process = psutil.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=errors)
-        while process.poll() is None:
-            with suppress(psutil.Error):
-                peak = max(peak, *(p.memory_info().rss for p in [process, *process.children(True)]))
-            time.sleep(0.2)
-        errors.seek(0)
-        if process.returncode:
-            sys.exit(f"{case} failed:\n{errors.read()[-3000:]}")
-    return json.loads(process.stdout.read().splitlines()[-1]), peak / 1e9
+    environment = os.environ | {"PYTHONPATH": path}
+    result = subprocess.run(command, env=environment, capture_output=True, text=True)
+    if result.returncode:
+        sys.exit(f"{case} failed:\n{result.stderr[-3000:]}")
+    return json.loads(result.stdout.splitlines()[-1])
+
+
+def measure_interleaved(*cases, round_count=3):
+    """Call each of `cases` in turn, `round_count` times, and return the median result of each."""
+    rounds = [[case() for case in cases] for _ in range(round_count)]
+    return [median(results) for results in zip(*rounds, strict=True)]
 
 
 def run_case(functions):

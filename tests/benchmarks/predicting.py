@@ -1,4 +1,4 @@
-"""`slicer-ae predict` on 1,000 and 10,000 JPEGs of 512 px: seconds from the shell, and memory."""
+"""`slicer-ae predict` on 1,000 JPEGs of 512 px: seconds from the shell, and memory."""
 
 import os
 import statistics
@@ -76,11 +76,10 @@ def main(directory):
     subprocess.run([sys.executable, "-c", TRAIN, model := directory / "m.keras"], check=True)
     chests = [np.asarray(Image.fromarray(x).resize((512, 512))) for x in make_phantoms(84, 1).X]
     (scans := directory / "scans").mkdir()
-    for n in range(10_000):  # each differs, so that none finds its features already computed
+    for n in range(1000):  # each differs, so that none finds its features already computed
         Image.fromarray(np.roll(chests[n % 100], n // 100, 1)).save(scans / f"{n}.jpg", quality=90)
-        if n + 1 in {1000, 10_000}:
-            print(f"predict, {n + 1:,} JPEGs", flush=True)
-            compare_predictions(model, scans, 3 if n < 1000 else 1)
+    print("predict, 1,000 JPEGs", flush=True)
+    compare_predictions(model, scans, round_count=3)
 
 
 if __name__ == "__main__":

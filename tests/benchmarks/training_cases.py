@@ -4,20 +4,21 @@ On both sides, the time of a step is the median epoch's time divided by its numb
 """
 
 import os
+from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from time import perf_counter
 
 import numpy as np
-from measuring import run_case, time_call
-from slicer_ae import Autoencoder, Slicer, load_images
-from slicer_ae.evaluation.classifiers import ClassifierSuite, make_paper_classifiers
-from slicer_ae.evaluation.fold import Data
+from joblib import Parallel, delayed
+from measuring import measure_interleaved, run_case, time_call
+from slicer_ae import Slicer, compare_features, load_images
+from slicer_ae.evaluation.classifiers import make_paper_classifiers
 from slicer_ae.evaluation.splits import make_splits
-from slicer_ae.evaluation.store import cross_validate
+from slicer_ae.evaluation.tasks import SINGLE_THREAD
 from slicer_ae.optimized.device import get_device
 
-EPOCHS = 6  # the first includes tracing, and is not timed
+EPOCHS = 6  # of a timed step; the first includes tracing, and is not timed
+FOLD_EPOCHS = 5
 
 
 def count_steps(size):
@@ -91,40 +92,34 @@ def time_steps(size, fold_count=1):
         plain_model.fit(*plain_inputs, 8, 1, 0, [clock])
         record_time()
 
-    jobs[-1].on_epoch, first_end_times = run_plain_epoch, record_epoch_times(jobs[0])
-    if fold_count == 1:
-        jobs[0].on_epoch = run_plain_epoch
+    first_end_times = record_epoch_times(jobs[0])
+    jobs[-1].on_epoch = run_plain_epoch
     train_jobs(jobs)
     assert fold_count == 1 or first_end_times[-1] > times[0], "the folds were not fused"
     durations = np.diff(times) / count_steps(size)
     return np.median(durations[5::4]), np.median(durations[3::4]) / fold_count
 
 
-class TimedSlicer(Slicer):
-    """Returns the median time of an epoch from a worker, with and without validation."""
+def time_reference_epochs():
+    """Return the reference implementation's median epoch on 9 and on 10 images of 512 px."""
+    from slicer_ae import training
 
-    def run_fold(self, data, split):
-        seconds = {"with": [], "without": []}
-        for name in [*seconds] * 2:  # alternating, so that a drift in speed affects both
-            rows = split.val if name == "with" else split.val[:0]
-            X, y = data.X[split.train], data.y[split.train]
-            job = self.prepare_fit(X, y, X_val=data.X[rows], y_val=data.y[rows]).job
-            end_times = record_epoch_times(job)
-            self.train_model(job)
-            seconds[name] += list(np.diff(end_times))
-        return {name: np.median(values) for name, values in seconds.items()}
+    (X, y), runners = make_images(512), []
+    for row_count in (9, 10):
+        rows = np.linspace(0, 299, row_count).astype(int)
+        job = Slicer().prepare_fit(X[rows], np.arange(row_count) % 2, X_val=X[:0], y_val=y[:0]).job
+        job.model.compile(job.optimizer, jit_compile=False)
+        run_epoch = training.make_epoch_runner(job.model, "train", job.data, job.batch_size)
+        run_epoch(order := np.arange(row_count))  # it traces
+        runners.append(partial(time_call, run_epoch, order))
+    return measure_interleaved(*runners, round_count=7)
 
 
-def time_epochs_in_workers(size):
-    """Return an epoch's seconds with and without validation, in COVIDGR's proportion of rows."""
-    X, y = make_images(size)
-    split, step_count = make_splits(y)[0], count_steps(size)
-    val_count = round(len(split.val) * step_count / 77)
-    split = split._replace(train=split.train[: 8 * step_count], val=split.val[:val_count])
-    with TemporaryDirectory() as store:
-        splits, estimators = [split, split._replace(seed=1)], {"timed": TimedSlicer(epochs=4)}
-        folds = cross_validate(Data(X, y), splits, estimators, store, cache_key="1", n_jobs=2)
-    return [np.mean([fold[name] for fold in folds]) for name in ("with", "without")]
+class HingeSlicer(Slicer):
+    def compute_class_errors(self, signs, scores, codes):
+        from slicer_ae.backend import ops
+
+        return ops.sum(ops.relu(1 - signs * scores), axis=1)
 
 
 def run_classifiers(features, y, split):
@@ -132,24 +127,23 @@ def run_classifiers(features, y, split):
         classifier.fit(features[split.train], y[split.train]).predict(features[split.test])
 
 
-def time_plain_folds(size):
-    """Time five whole folds, from importing Keras to the last prediction."""
-    (X, y), start = make_images(size), perf_counter()
-    for split in make_splits(y, repeats=1):
-        run_classifiers(X.reshape(len(X), -1) / np.float32(255), y, split)
-        for zeta in (0, 0.1):
-            validation = X[split.val], y[split.val]
-            encoder = fit_plain(size, X[split.train], y[split.train], 50, validation, zeta=zeta)
-            run_classifiers(encoder.predict(X[..., None] / np.float32(255), verbose=0), y, split)
-    return perf_counter() - start
+def run_plain_fold(X, y, split):
+    train, validation = ((X[rows], y[rows]) for rows in (split.train, split.val))
+    encoder = fit_plain(X.shape[1], *train, FOLD_EPOCHS, validation, class_loss="hinge")
+    run_classifiers(encoder.predict(X[..., None] / np.float32(255), verbose=0), y, split)
 
 
-def time_folds(size):
-    X, y = make_images(size)
-    learners = {"Original": None, "Autoencoder": Autoencoder(), "Slicer": Slicer()}
-    suites = {name: ClassifierSuite(learner) for name, learner in learners.items()}
-    with TemporaryDirectory() as store:
-        return time_call(cross_validate, Data(X, y), make_splits(y, repeats=1), suites, store)
+def time_plain_folds():
+    """Time five folds at 128 px, in two single-threaded processes, as the library runs them."""
+    X, y = make_images(128)
+    os.environ.update(SINGLE_THREAD)
+    jobs = [delayed(run_plain_fold)(X, y, split) for split in make_splits(y, repeats=1)]
+    return time_call(Parallel(n_jobs=2), jobs)
+
+
+def time_folds(loss_name):
+    slicer = {"stock": Slicer, "custom": HingeSlicer}[loss_name](epochs=FOLD_EPOCHS)
+    return time_call(compare_features, {"it": slicer}, *make_images(128), repeats=1, n_jobs=2)
 
 
 if __name__ == "__main__":

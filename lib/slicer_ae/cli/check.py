@@ -1,20 +1,22 @@
 """`slicer-ae check`: what a run would read, and the options that remain to be declared."""
 
 import shlex
+from dataclasses import replace
 from typing import Any
-
-import pandas as pd
 
 from ..data.listing import FILE
 from ..data.manifest import Manifest
-from ..data.options import AmbiguousInputError
-from ..data.request import ReadRequest, make_request
+from ..data.options import AmbiguousInputError, find_column
+from ..data.request import INPUT, UNUSED, ReadRequest, make_request
+from ..data.steps import run_steps
 from ..datasets.cohorts import COHORT_NAMES
 from ..notebook import outputs
 from ..notebook.config import load_profile
 from ..notebook.inputs import Inputs, select_sources
 from ..notebook.summary import plot_contact_sheet, summarize_manifest, write_manifest
-from .suggestions import Advice, Suggestion, suggest_options
+from .column_profile import profile_columns
+
+PLACEHOLDER = "FILL_IN"
 
 
 def check_files(profile_name: str | None, given: dict[str, Any]) -> None:
@@ -39,19 +41,17 @@ def check_files(profile_name: str | None, given: dict[str, Any]) -> None:
     if not any(sources):
         sources = sources._replace(images=load_profile("quick")["images"])
     run = Inputs(**parameters | sources._asdict())
-    advice = Advice([], pd.DataFrame(), [])
+    placeholders = {}
     if sources.cohort not in COHORT_NAMES:
         request = make_request(*sources, run.read_options, image_size=run.image_size)
-        advice = suggest_options(request)
-        _print_inputs(request, advice.profile)
+        placeholders = _list_undeclared_options(request)
+        _print_evidence(request)
     try:
         _read_and_validate(run)
-    except AmbiguousInputError as error:
-        if advice.suggestions:
-            _print_suggestions(advice.suggestions, _format_command(profile_name, given))
-        raise AmbiguousInputError(
-            *{str(a): a for a in (*error.ambiguities, *advice.ambiguities)}.values()
-        ) from None
+    except AmbiguousInputError:
+        if placeholders:
+            _print_command(profile_name, given, placeholders)
+        raise
     print("Every required option is declared.")
 
 
@@ -86,24 +86,45 @@ def _require_classes(manifest: Manifest) -> None:
     manifest.require_resolved()
 
 
-def _print_inputs(request: ReadRequest, profile: pd.DataFrame) -> None:
+def _list_undeclared_options(request: ReadRequest) -> dict[str, str]:
+    """Return the meaning of each option that the user must still give. No value is guessed."""
+    options, meanings = request.options, {}
+    if request.listing and request.table and request.table_files is None and not request.join_keys:
+        meanings["pattern"] = "where each path has a column of the table, as in '{mrn}_*'"
+    if request.table and not (options.label or options.follow_up or request.listing):
+        meanings["label"] = "the column of classes"
+    if not options.patient:
+        meanings["patient"] = "the column or path pattern of patient ids, or none if there are none"
+    if request.table and not options.inputs:
+        meanings["inputs"] = "the columns that were known before the outcome, or none"
+    return meanings
+
+
+def _print_evidence(request: ReadRequest) -> None:
+    """Print sample paths and the table of columns. If the join fails, describe the cohort alone."""
     if request.listing:
         files = request.listing.frame[FILE].unique()
         print("Sample paths:", *files[:: -(-len(files) // 4)], sep="\n  ", end="\n\n")
-    if len(profile):
+    request = replace(request, options=replace(request.options, skip_missing=True))
+    try:
+        frame = run_steps(request).frame
+    except AmbiguousInputError:
+        if not request.table:
+            raise
+        label = find_column(request.table_columns, request.options.label)
+        options = replace(request.options, where=(), inputs=(), label=label, missing=())
+        frame = run_steps(request := ReadRequest(options, table=request.table)).frame
+    if len(profile := profile_columns(frame, request.list_columns(INPUT, UNUSED))):
         formatters = {"missing": "{:.0%}".format, "auc": "{:.2f}".format}
         print(profile.to_string(index=False, formatters=formatters, na_rep="-"), end="\n\n")
 
 
-def _format_command(profile_name: str | None, given: dict[str, Any]) -> str:
+def _print_command(
+    profile_name: str | None, given: dict[str, Any], meanings: dict[str, str]
+) -> None:
+    print(f"\nReplace each {PLACEHOLDER} in the command below. A wrong value gives wrong scores.")
+    print(*(f"  {name}: {meaning}" for name, meaning in meanings.items()), sep="\n")
     words = ["slicer-ae", "check", *(["--profile", profile_name] if profile_name else [])]
-    return shlex.join(words + [word for item in given.items() for word in ("-p", *map(str, item))])
-
-
-def _print_suggestions(suggestions: list[Suggestion], command: str) -> None:
-    print("\nThese options are suggestions. Verify each one, as a wrong one gives wrong scores:")
-    for suggestion in suggestions:
-        print(f"  {suggestion.option}    # {suggestion.evidence}")
-        for alternative in suggestion.alternatives:
-            print(f"    or {alternative.option}    # {alternative.evidence}")
-    print(f"\n{command}", *(suggestion.option for suggestion in suggestions), end="\n\n")
+    for name, value in (given | dict.fromkeys(meanings, PLACEHOLDER)).items():
+        words += ["-p", name, str(value)]
+    print(f"\n{shlex.join(words)}\n")

@@ -1,7 +1,6 @@
 """The table of candidate inputs that `check` prints: how well each column predicts by itself."""
 
 import re
-from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
@@ -26,9 +25,7 @@ _OUTCOME_NAME = re.compile(
 SUSPECT_AUC = 0.8
 
 
-def profile_columns(
-    frame: pd.DataFrame, columns: list[str], identifiers: Collection[str] = ()
-) -> pd.DataFrame:
+def profile_columns(frame: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
     """Describe candidate inputs. The AUCs use every row, so they select nothing for a model.
 
     Parameters
@@ -37,8 +34,6 @@ def profile_columns(
         The result of the reading steps.
     columns : list of str
         The candidates.
-    identifiers : collection of str
-        Columns that may identify the patient.
 
     Returns
     -------
@@ -60,7 +55,7 @@ def profile_columns(
         note = ""
         if is_text and (problem := find_text_problem(column)[0]):
             note = re.split("[,:]|[.] ", problem)[0]
-        elif is_personal or name in identifiers or is_identifier(column):
+        elif is_personal or is_identifier(column):
             note = "may be an id"
         elif auc >= SUSPECT_AUC or leaks_label(column, y) or _has_pure_level(column, y):
             note = "may leak the label"

@@ -9,6 +9,7 @@ import pandas as pd
 from ..data.options import OPTION_NAMES
 from ..data.request import INPUT
 from ..data.rows import iterate_batches
+from ..data.validation import reject_missing_codes
 from ..errors import InputError, format_list
 from ..estimators.predictor import as_predictor
 from ..estimators.serialization import load
@@ -46,6 +47,9 @@ def predict_files(model_path: str, given: dict[str, Any], explain: bool = False)
         pool.submit(import_module, "slicer_ae.backend")  # Keras loads while the files are read
         images, manifest = read_new_files(run, model, for_prediction=True)
     manifest.require_resolved()
+    if encoder := model.get_encoder():
+        statistics = encoder.get_numeric_statistics()
+        reject_missing_codes(manifest.get_columns(INPUT), statistics, manifest.options)
     unseen_counts = model.count_unseen_levels(manifest.get_columns(INPUT))
     model.keep = ["*"]  # The whole table has been validated, and one batch may be atypical of it.
     directory, batches, explanations = outputs.prepare_output_directory(run.out), [], []

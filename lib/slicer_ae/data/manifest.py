@@ -161,7 +161,7 @@ class Manifest:
         names = {
             name: FOLLOW_UP_PREFIX * (role == FOLLOW_UP) + name + " (column)" * (name in rows)
             for name, role in self.roles.items()
-            if role in {INPUT, FOLLOW_UP, UNUSED}
+            if role in {INPUT, FOLLOW_UP}  # an undeclared column may hold names or phone numbers
         }
         return rows.join(self.columns[list(names)].rename(columns=names))
 

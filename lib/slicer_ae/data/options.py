@@ -28,7 +28,7 @@ class ReadOptions:
     pattern : str or None
         A path pattern whose fields become columns, such as `p{subject_id}/s{study_id}/*`.
     where : sequence of str
-        Conditions that a row must meet, such as `view=PA,AP`.
+        Conditions that a row must meet, such as `view=PA,AP`, `sex!=M` or `age>=65`.
     file, label : str or None
         The columns of file names and of classes.
     positive : str or None
@@ -100,22 +100,22 @@ class ReadOptions:
             self, **{k: v for k, v in changes.items() if v not in (None, [], ()) and v is not False}
         )
 
-    def parse_conditions(self) -> dict[str, list[str]]:
+    def parse_conditions(self) -> dict[tuple[str, str], list[str]]:
         """Parse `where`.
 
         Returns
         -------
         dict
-            The allowed values of each column.
+            The values of each (column, operator).
         """
-        conditions: dict[str, list[str]] = {}
-        column = None
+        conditions: dict[tuple[str, str], list[str]] = {}
+        key = None
         for item in split_list(",".join(self.where)):
-            if match := re.fullmatch(r"([^<>=]+)=(.+)", item):
-                column, item = match[1].strip(), match[2].strip()
-            if column is None:
-                raise InputError(f"where must look like view=PA,AP, not {item}.")
-            conditions.setdefault(column, []).append(item)
+            if match := re.fullmatch(r"([^<>=!]+)(!=|<=|>=|=|<|>)(.+)", item):
+                key, item = (match[1].strip(), match[2]), match[3].strip()
+            if key is None:
+                raise InputError(f"where must look like view=PA,AP or age>=65, not {item}.")
+            conditions.setdefault(key, []).append(item)
         return conditions
 
 
@@ -134,6 +134,11 @@ def split_list(value: object) -> list[str]:
     return [item.strip() for item in items if item.strip()]
 
 
+def _normalize_spelling(name: object) -> tuple[str, list[str]]:
+    """Ignore case and punctuation, except the signs that tell `HER2+` from `HER2-`."""
+    return to_snake_case(name), re.findall(r"[+<>≤≥]|[-−]$", str(name).strip())
+
+
 def match_names(names: Iterable[str], patterns: Sequence[str]) -> list[str]:
     """Return the names that each pattern matches: exactly, as a glob, or in another spelling."""
     candidates, matches = dict.fromkeys(names), []
@@ -141,10 +146,10 @@ def match_names(names: Iterable[str], patterns: Sequence[str]) -> list[str]:
         if pattern in candidates:
             matches.append(pattern)
             continue
-        glob, snake_case = normalize_value(pattern), to_snake_case(pattern)
+        glob, spelling = normalize_value(pattern), _normalize_spelling(pattern)
         is_word = any(map(str.isalpha, pattern))
         matches += [name for name in candidates if fnmatchcase(normalize_value(name), glob)] or [
-            name for name in candidates if is_word and to_snake_case(name) == snake_case
+            name for name in candidates if is_word and _normalize_spelling(name) == spelling
         ]
     return list(dict.fromkeys(matches))
 
@@ -155,8 +160,8 @@ def find_column(columns: Iterable[str], *names: str | None) -> str | None:
     for name in filter(None, names):
         if name in columns:
             return name
-        snake_case = to_snake_case(name)
-        matches = [column for column in columns if to_snake_case(column) == snake_case]
+        spelling = _normalize_spelling(name)
+        matches = [column for column in columns if _normalize_spelling(column) == spelling]
         if len(matches) == 1:
             return matches[0]
     return None

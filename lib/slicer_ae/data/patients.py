@@ -17,7 +17,6 @@ from .request import FOLLOW_UP, INPUT, LABEL, PATIENT, ROW, ReadRequest, is_inte
 
 _NO_PATIENT = {format_option("patient", NONE): "each row is a different person, or nobody knows"}
 _DATE_FORMATS = (
-    "ISO8601",
     "%d-%m-%Y",
     "%m-%d-%Y",
     "%d-%b-%Y",
@@ -25,7 +24,11 @@ _DATE_FORMATS = (
     "%d%b%Y",
     "%b-%d-%Y",
     "%B-%d-%Y",
+    "%m-%Y",
+    "%b-%Y",
 )
+_MONTH_AND_YEAR = r"([1-9]|1[0-2])\.(19|20)\d\d"
+_TIME_FORMATS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p")
 
 
 def assign_patients(frame: pd.DataFrame, request: ReadRequest) -> pd.DataFrame:
@@ -49,7 +52,7 @@ def assign_patients(frame: pd.DataFrame, request: ReadRequest) -> pd.DataFrame:
     else:
         problem = (
             "patient is not set, so one person could be on both sides of a split. "
-            "slicer-ae check suggests a value."
+            "slicer-ae check lists the columns and sample paths."
         )
         choices = {"-p patient COLUMN": "a column of ids, or header for the DICOM PatientID"}
         if FILE in frame:
@@ -116,10 +119,15 @@ def select_visits(frame: pd.DataFrame, request: ReadRequest) -> pd.DataFrame:
 
 def _rank_visits(column: pd.Series, keys: pd.Series, request: ReadRequest) -> pd.Series:
     """Rank each patient's rows by numbers, or by dates if every valid format gives one order."""
-    candidates = [column]
+    candidates, texts = [column], None
     if column.dtype.kind not in "iuf":
         texts = column.str.replace(r"^(\w+)[/. ](\w+)[/., ]+(\d+)", r"\1-\2-\3", regex=True)
-        candidates = [pd.to_datetime(texts, "coerce", utc=True, format=f) for f in _DATE_FORMATS]
+        texts = texts.str.replace(r"^(\w+)[/. ](\d{4})$", r"\1-\2", regex=True)
+    elif (padded := column.map("{:.4f}".format)).str.fullmatch(_MONTH_AND_YEAR).all():
+        texts = padded.str.replace(".", "-")  # a reader takes 11.2019 for a number
+    if texts is not None:
+        formats = ["ISO8601", *(date + time for date in _DATE_FORMATS for time in _TIME_FORMATS)]
+        candidates = [pd.to_datetime(texts, "coerce", utc=True, format=f) for f in formats]
     ranks = [values.groupby(keys).rank() for values in candidates if not values.hasnans]
     if not ranks or not all(ranks[0].equals(other) for other in ranks):
         problem = (

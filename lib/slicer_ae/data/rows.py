@@ -16,7 +16,7 @@ from .image_set import ImageSet
 from .images import read_images
 from .listing import FILE
 from .manifest import Manifest, build_manifest
-from .options import NONE, ReadOptions, find_column
+from .options import NONE, ReadOptions, find_column, match_names
 from .patterns import is_file_pattern
 from .request import FOLLOW_UP, INPUT, UNUSED, make_request
 from .schema import InputFrame, InputSchema
@@ -176,20 +176,26 @@ def make_rows(images: ImageSet | None, manifest: Manifest, with_pixels: bool = T
     return Rows(X, y, groups, follow_up if follow_up.size else None, names)
 
 
+def _is_general(item: str) -> bool:
+    """Return whether an option's item names no single file."""
+    return not is_file_pattern(item) or item[0] == "*" or item[-1] == "/"
+
+
 def _make_schema(images: ImageSet | None, manifest: Manifest) -> InputSchema:
     """A model file is shared, so the options that name files or patients are omitted."""
     options, inputs = manifest.options, manifest.get_columns(INPUT)
     conditions = []
-    for name, values in options.parse_conditions().items():
+    for (name, operator), values in options.parse_conditions().items():
         column = find_column(manifest.columns, name)
         is_category = manifest.roles.get(column or "") in {INPUT, UNUSED, "excluded"} and (
             manifest.columns[column].nunique() <= max(5, len(inputs) / 5)
         )
-        conditions += [f"{name}={value}" for value in values if is_category or value[0] == "*"]
-    globs = [p for p in options.exclude if is_file_pattern(p) and (p[0] == "*" or p[-1] == "/")]
-    options = replace(
-        options, inputs=list(inputs) or [NONE], exclude=globs, where=conditions, skip_missing=False
-    )
+        is_general = is_category or operator not in {"=", "!="}
+        conditions += [f"{name}{operator}{v}" for v in values if is_general or v[0] == "*"]
+    globs = [p for p in options.exclude if is_file_pattern(p) and _is_general(p)]
+    keep = [k for k in options.keep if _is_general(k) or match_names(manifest.columns, [k])]
+    changes: dict[str, Any] = {"inputs": list(inputs) or [NONE], "exclude": globs, "keep": keep}
+    options = replace(options, where=conditions, skip_missing=False, **changes)
     cohort_count = sum(
         not manifest.listing or t is not manifest.listing.table for t in manifest.tables
     )

@@ -43,6 +43,7 @@ STEPS = (
     Step(patients.validate_id_spellings, training_only=True),
     Step(validation.require_inputs, training_only=True),
     Step(labels.read_labels, training_only=True),
+    Step(validation.validate_option_items, training_only=True),
     Step(patients.select_visits, "later visit"),
     Step(labels.validate_label_agreement, training_only=True),
     Step(labels.validate_form_completion, training_only=True),

@@ -1,14 +1,25 @@
 """Reading steps that validate the declared columns and the kind of images. They change no row."""
 
 import re
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
 
-from ..errors import InputError, format_list
+from ..errors import InputError, format_list, suggest_name
 from .cells import normalize_values, to_snake_case
+from .classes import BLANK, match_classes
 from .listing import FILE
-from .options import NONE, Ambiguity, AmbiguousInputError, format_option, match_names
+from .options import (
+    NONE,
+    Ambiguity,
+    AmbiguousInputError,
+    ReadOptions,
+    find_column,
+    format_option,
+    match_names,
+    split_list,
+)
 from .request import FOLLOW_UP, INPUT, LABEL, PATIENT, ROW, ReadRequest
 from .tables import INEQUALITY, QUANTITY
 
@@ -22,8 +33,10 @@ DATE = re.compile(
 )
 # For the columns whose name matches a key, the values that do not denote a frontal X-ray.
 _OTHER_IMAGE_KINDS = {
-    "view(_position)?|projection|frontal_lateral": "l|ll|rl|lat|.*lateral|axial|coronal|sagittal",
-    "modality": "ct|mri?|us|pt|nm|mg",
+    "view(_position)?|projection|frontal_lateral": (
+        "l|[lr]l[do]?|[lr][ap]o|lat|.*lateral|.*(decubitus|oblique).*|axial|coronal|sagittal"
+    ),
+    "modality": "ct|mri?|us|pt|nm|mg|xa|rf",
     "intent": "for processing",
 }
 
@@ -44,11 +57,30 @@ def require_inputs(frame: pd.DataFrame, request: ReadRequest) -> pd.DataFrame:
     return frame
 
 
+def validate_option_items(frame: pd.DataFrame, request: ReadRequest) -> pd.DataFrame:
+    """Reject an item of `missing` or `positive` that matches nothing, such as a misspelt one."""
+    if request.schema:  # new files need not have everything that a saved option names
+        return frame
+    for name, separator, _ in (rule.partition("=") for rule in request.options.missing):
+        if separator and any(map(str.isalpha, name)):
+            known = ["label", *request.columns]
+            if to_snake_case(name) not in map(to_snake_case, known):
+                raise InputError(f"missing names no column {name}. {suggest_name(name, known)}")
+    if LABEL in frame and len(items := split_list(request.options.positive)) > 1:
+        classes = list(map(str, frame[LABEL].dropna().unique()))
+        unmatched = [item for item in items if not match_classes([*classes, BLANK], [item])]
+        # If none matches, the commas may be part of one class's name.
+        if 0 < len(unmatched) < len(items) and request.options.positive not in classes:
+            hint = suggest_name(unmatched[0], classes)
+            raise InputError(f"positive names no class {unmatched[0]}. {hint}")
+    return frame
+
+
 def validate_image_kinds(frame: pd.DataFrame, request: ReadRequest) -> pd.DataFrame:
     """Reject lateral, CT or unprocessed images among others, unless `where` or `keep` decides."""
     if FILE not in frame:
         return frame
-    declared = [*request.options.keep, *request.options.parse_conditions()]
+    declared = [*request.options.keep, *(name for name, _ in request.options.parse_conditions())]
     accepted, ambiguities = set(match_names(request.columns, declared)), []
     for names, other_kinds in _OTHER_IMAGE_KINDS.items():
         for name in (n for n in request.columns if re.fullmatch(names, to_snake_case(n))):
@@ -131,6 +163,23 @@ def is_identifier(column: pd.Series) -> bool:
         return False
     is_sorted = (values == ordered).all() or (values == ordered[::-1]).all()
     return bool(is_sorted or len(values) / np.median(gaps) >= 20)
+
+
+def reject_missing_codes(
+    table: pd.DataFrame, statistics: Mapping[str, tuple[float, float]], options: ReadOptions
+) -> None:
+    """Reject codes such as 999 in new rows, given each column's training median and deviation."""
+    codes_by_column, accepted = {}, match_names(table, options.keep)
+    for name, (median, deviation) in statistics.items():
+        column = find_column(table, name)
+        if column and column not in accepted and table[column].dtype.kind in "iuf":
+            # Typical training values stand in for the other rows, of which there may be none.
+            typical = median + deviation * np.array([-1, 0.1, 1, 2])
+            typical = typical.clip(0 if median > 0 else None)
+            if codes := _find_missing_codes(np.r_[table[column].to_numpy(float), typical]):
+                codes_by_column[column] = codes
+    if codes_by_column:
+        raise AmbiguousInputError(_describe_missing_codes(table, codes_by_column, "The new table"))
 
 
 def _find_missing_codes(values: np.ndarray) -> list[float]:

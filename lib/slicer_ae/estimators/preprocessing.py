@@ -139,6 +139,13 @@ class ColumnEncoder(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None)
             start += len(levels) or 1
         return references
 
+    def get_numeric_statistics(self) -> dict[str, tuple[float, float]]:
+        """Return the training median and the scale of each numeric column, by name."""
+        names = self.get_feature_names_out()
+        statistics = dict(zip(names, zip(self.fill_, self.scale_, strict=True), strict=True))
+        kinds = zip(self.names_, self.kinds_, strict=True)
+        return {name: statistics[name] for name, kind in kinds if kind == "number"}
+
     def _encode(self, frame: pd.DataFrame) -> pd.DataFrame:
         parts = []
         for (_, column), name, levels in zip(frame.items(), self.names_, self.levels_, strict=True):
@@ -228,6 +235,7 @@ def _infer_kind(column: pd.Series) -> tuple[str, list[Any]]:
 
 def _parse_numbers(column: pd.Series, name: str) -> np.ndarray:
     if column.dtype.kind not in "biuf":
+        column = column.mask(column.isin([INFREQUENT]))  # a level that these training rows lacked
         if (flags := parse_flags(column)) is not None:
             return flags.to_numpy()
         numbers = pd.to_numeric(normalized := normalize_values(column), errors="coerce")

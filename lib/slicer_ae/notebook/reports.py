@@ -10,6 +10,7 @@ import pandas as pd
 
 from ..data.manifest import Manifest
 from ..data.options import find_column
+from ..data.overlap import count_absent_files
 from ..data.request import FOLLOW_UP, INPUT
 from ..errors import format_list
 from ..estimators.predictor import Predictor, SingleModelPredictor
@@ -194,6 +195,8 @@ def write_external_report(
             "renamed_classes": {old: new for old, new in class_names.items() if old != new},
             "is_shifted": has_distribution_shift(predictions),
             "overlap_checks": [_OVERLAP_CHECKS[check] for check in overlap],
+            "absent_file_count": run.training_manifest
+            and count_absent_files(Path(run.training_manifest).expanduser()),
             "unseen_counts": model.count_unseen_levels(external.rows.X.loc[predictions.index]),
             "absent_columns": [each for each in sources if not sources[each]],
         },
