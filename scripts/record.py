@@ -21,7 +21,7 @@ class Record:
 
     def __init__(self, directory: Path, run: Run, remark: str = "") -> None:
         self.directory, self.table_path = directory, directory / "slicer_folds.csv"
-        whole = Run(**run.model_dump(exclude_unset=True) | {"only_folds": None})
+        whole = Run(**run.model_dump(exclude={"only_folds"}))
         caption = re.sub(r", only [^)]*\)", ")", run.image_caption) + remark
         self.note = whole.make_note(caption)
         self.note |= {"trained_on": [str(get_device())], "commits": {}}

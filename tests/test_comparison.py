@@ -10,11 +10,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.sparse import csr_array
+from sklearn.cross_decomposition import PLSRegression
 from sklearn.datasets import load_iris, load_wine
 from sklearn.decomposition import PCA
 from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import f1_score
 from sklearn.model_selection import KFold, RepeatedStratifiedKFold
+from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 from sklearn.svm import SVC
 from slicer_ae import InputError, compare_features
@@ -219,3 +221,12 @@ def test_recorded_runs_are_added_on_their_own_splits():
     ]:
         with pytest.raises(InputError, match=message):
             compare_features(**{"features": {"Mine": None}, "X": table, "y": y} | options | changes)
+
+
+def test_cross_decomposition_gives_its_x_scores():
+    class ClassPLS(PLSRegression):
+        def fit(self, X, y):
+            return super().fit(X, pd.get_dummies(y, dtype=float).to_numpy())
+
+    features = {"PLS": make_pipeline(StandardScaler(), ClassPLS(2))}
+    assert compare_features(features, X, Y, **OPTIONS).results[0]["codes"].shape == (150, 2)

@@ -11,7 +11,7 @@ import joblib
 from ..errors import InputError, format_list
 from ..evaluation.scheduling import count_workers, estimate_worker_memory
 from ..notebook import outputs
-from ..notebook.config import load_profile
+from ..notebook.config import load_profile, require_known
 from ..notebook.inputs import select_sources
 from ..notebook.reports import describe_reports
 from ..notebook.run import Run
@@ -66,8 +66,10 @@ def create_run(numbers: Sequence[str], profile_name: str | None, given: dict[str
     uses_cohort = "cohort" in given and all(
         read_signature(path).image_fallback == "cohort" for path in _find_notebooks(numbers)
     )
+    require_known(given)  # `Run` itself also takes `profile` and `notebook`
     defaults = load_profile(profile_name or "quick") | ({"images": None} if uses_cohort else {})
-    return Run(**defaults | given)
+    values: dict[str, Any] = defaults | given
+    return Run(**values)
 
 
 def _select_background(run: Run, notebooks: dict[Path, set[str]]) -> list[Path]:

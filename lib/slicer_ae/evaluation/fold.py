@@ -8,7 +8,9 @@ import pandas as pd
 from scipy.sparse import issparse
 from sklearn import config_context
 from sklearn.base import TransformerMixin, clone
+from sklearn.cross_decomposition import CCA, PLSSVD, PLSCanonical, PLSRegression
 from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
@@ -75,13 +77,16 @@ def run_fold(estimator: Any, data: Data, split: Split) -> Arrays:
             model.fit(*arguments, **options | routed)
             return collect_outputs(model, data, split)
         train_codes = model.fit_transform(*arguments, **options | routed)
-    # A cross-decomposition, such as PLS, also returns the scores of y.
-    train_codes = train_codes[0] if isinstance(train_codes, tuple) else train_codes
     return collect_outputs(model, data, split, train_codes)
 
 
 def _has_own_fit_transform(model: Any) -> bool:
     """A supervised encoder cross-fits there, so its training rows must come from that method."""
+    last_step = model
+    while isinstance(last_step, Pipeline):
+        last_step = last_step.steps[-1][1]
+    if isinstance(last_step, CCA | PLSCanonical | PLSRegression | PLSSVD):
+        return False  # their `fit_transform` also transforms y, and returns a pair
     is_inherited = getattr(type(model), "fit_transform", None) is TransformerMixin.fit_transform
     return hasattr(model, "fit_transform") and hasattr(model, "transform") and not is_inherited
 
@@ -109,7 +114,7 @@ def select_fit_arguments(model: Any, data: Data, split: Split) -> tuple[Any, dic
 
 def collect_outputs(model: Any, data: Data, split: Split, train_codes: Any = None) -> Arrays:
     """Return a fitted `model`'s codes for every row, and its predictions for the test rows."""
-    outputs = {}
+    outputs: dict[str, Any] = {}
     if hasattr(model, "transform"):
         outputs["codes"] = _compute_codes(model, data.X, split, train_codes)
     X_test = take_rows(data.X, split.test)

@@ -208,8 +208,9 @@ def write_splits(splits: Sequence[Split], path: Path, y: np.ndarray | None = Non
     for line, split in zip(roles, splits, strict=True):
         line[split.train], line[split.val], line[split.test] = 0, 1, 2
     arrays: dict[str, Any] = {"roles": roles, "settings": [split[3:] for split in splits]}
+    arrays |= {} if y is None else {"y": y}
     with atomic_write(path) as temporary, temporary.open("wb") as file:
-        np.savez_compressed(file, **arrays | ({} if y is None else {"y": y}))
+        np.savez_compressed(file, **arrays)
 
 
 def read_splits(path: Path) -> tuple[list[Split], np.ndarray | None]:
