@@ -237,6 +237,17 @@ def test_copying_notebooks_overwrites_no_edit(tmp_path):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
 
 
+def test_copying_notebooks_restores_a_deleted_file_beside_an_edited_one(tmp_path, capsys):
+    command = ["notebooks", "--handout", str(tmp_path)]
+    assert cli.main(command) == 0
+    expected = (deleted := tmp_path / "03_network.ipynb").read_text("utf-8")
+    deleted.unlink()
+    (edited := tmp_path / "01_xrays.ipynb").write_text("mine")
+    assert cli.main(command) == 0
+    assert (deleted.read_text("utf-8"), edited.read_text()) == (expected, "mine")
+    assert "left unchanged: 01_xrays.ipynb" in capsys.readouterr().out
+
+
 def test_a_gpu_that_fails_the_convolution_is_hidden(tmp_path, monkeypatch):
     (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'GPU 0: mock'\n")
     (tmp_path / "nvidia-smi").chmod(0o755)

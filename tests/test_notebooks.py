@@ -144,6 +144,9 @@ MISTAKES = {
     ("body", "expected"),
     [
         ("return pd.Series([side**2 / n])", "Correct."),
+        ("return [np.array(side**2 / n)]", "Correct."),
+        ("return [ops.array(side**2 / n)]", "Correct."),
+        ("return [1, [2, 3]]", "Return one number, not [1, [2, 3]]."),
         ("return 'many'", "Return one number, not 'many'."),
         ("print(side**2 / n)", "Return the answer, rather than print it."),
         ("return round(side**2 / n, 1)", "Nearly: return it without rounding."),
@@ -152,7 +155,10 @@ MISTAKES = {
     ],
 )
 def test_an_odd_answer_gets_a_fitting_message(body, expected):
-    exec(f"import pandas as pd\ndef compute_compression_ratio(side, n): {body}", namespace := {})
+    from slicer_ae.backend import ops
+
+    namespace = {"np": np, "ops": ops}
+    exec(f"import pandas as pd\ndef compute_compression_ratio(side, n): {body}", namespace)
     assert grade_exercise(namespace["compute_compression_ratio"]).split("\n")[0] == expected
 
 

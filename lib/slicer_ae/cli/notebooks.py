@@ -13,7 +13,7 @@ _PATTERNS = (
 
 
 def copy_notebooks(directory: Path, handout: bool) -> None:
-    """Copy the notebooks, profiles and guides, unless that would overwrite an edited file.
+    """Copy the notebooks, profiles and guides. No existing file is overwritten.
 
     Parameters
     ----------
@@ -29,12 +29,16 @@ def copy_notebooks(directory: Path, handout: bool) -> None:
             text = (remove_solutions(text) if handout else text).replace("](../", "](")
         name = source.relative_to(RESOURCE_DIRECTORY).as_posix().removeprefix("notebooks/")
         texts[directory / name] = text.replace("](../notebooks/", "](../")
-    if edited := [
-        p.name for p, text in texts.items() if p.exists() and p.read_text("utf-8") != text
-    ]:
+    missing = {path: text for path, text in texts.items() if not path.exists()}
+    existing = [path for path in texts if path not in missing]
+    edited = [path.name for path in existing if path.read_text("utf-8") != texts[path]]
+    is_restoring = missing and len(edited) < len(existing)  # an earlier copy has lost some files
+    if edited and not is_restoring:
         raise InputError(
             f"{directory} already has a different {format_list(edited)}. Choose another directory."
         )
-    for target, text in texts.items():
+    for target, text in missing.items():
         write_text(text, target)
     print(f"Copied the notebooks to {directory}")
+    if edited:
+        print(f"These differ from the originals, and were left unchanged: {format_list(edited)}")

@@ -54,7 +54,9 @@ def grade_exercise(function: Callable[..., Any]) -> str:
             if stdout.getvalue():
                 return "Return the answer, rather than print it."
             return f"Not solved yet. Hint: {hint}."
-        numbers, count = np.ravel(np.array(answer, object)), np.size(expected)
+        # The inner conversion unwraps 0-d arrays and tensors.
+        numbers = np.array([np.asarray(n)[()] for n in np.array(answer, object).flat], object)
+        count = np.size(expected)
         if len(numbers) != count or not all(isinstance(n, Real) for n in numbers):
             expected_type = f"{count} numbers" if count > 1 else "one number"
             return f"Return {expected_type}, not {repr(answer)[:60]}.\n{inputs}"
