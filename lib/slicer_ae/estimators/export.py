@@ -36,10 +36,10 @@ def export_encoder(encoder: keras.Model, columns: Any, shape: tuple[int, ...]) -
         x = _preprocess_table(inputs, columns)
     else:
         x = _preprocess_images(inputs, encoder.input_shape)
-        x = ops.concatenate([x, x[:1]])  # oneDNN convolves a batch of one 500 times more slowly
+        x = ops.concatenate([x, x[:1, :]])  # oneDNN convolves a batch of one 500 times more slowly
     for layer in encoder.layers if isinstance(encoder, keras.Sequential) else [encoder]:
         x = layer.call(x) if isinstance(layer, DownBlock) else layer(x)
-    model = keras.Model(inputs, x if columns else x[:-1], name="encoder")
+    model = keras.Model(inputs, x if columns else x[:-1, :], name="encoder")
     copy = keras.models.clone_model(model)
     copy.set_weights(model.get_weights())
     return copy
