@@ -104,7 +104,8 @@ def test_metrics_equal_scikit_learn(classes, seed, size):
     names = ["precision_score", "recall_score", "f1_score"]
     expected = [getattr(sklearn_metrics, name)(y_true, y_pred, **options) for name in names]
     expected = 100 * np.array([sklearn_metrics.accuracy_score(y_true, y_pred), *expected])
-    actual = metrics.compute_metrics(y_true, y_pred, classes)
+    positive = 1 if list(classes) == [1, 2] else None  # neither is plainly negative
+    actual = metrics.compute_metrics(y_true, y_pred, classes, positive)
     np.testing.assert_allclose(list(actual.values()), expected)
 
 
@@ -112,6 +113,8 @@ def test_metrics_equal_scikit_learn(classes, seed, size):
 def test_original_float_features_equal_stock_scikit_learn(shape):
     X, y = np.random.default_rng(0).normal(size=shape), np.arange(60) % 3
     (split, _), flat = make_splits(y, folds=2, repeats=1), X.reshape(60, -1)
+    if X.ndim == 2:  # a table is standardized, and pixels are not
+        flat = (flat - flat[split.train].mean(0)) / flat[split.train].std(0)
     actual = run_fold(ClassifierSuite(), Data(X, y), split)
     for name, stock in make_paper_classifiers(split.seed).items():
         expected = stock.fit(flat[split.train], y[split.train]).predict(flat[split.test])
