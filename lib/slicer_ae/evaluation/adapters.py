@@ -73,8 +73,9 @@ def adapt_estimator(name: str, estimator: Any, data: Data, split: Split) -> Any:
         return estimator
     errors = []
     for description, step in _TABLE_STEPS.items():
+        candidate = make_pipeline(step, trial) if step else trial
         try:
-            _try_estimator(make_pipeline(step, trial) if step else trial, data, split, estimator)
+            _try_estimator(candidate, data, split, is_complete=trial is estimator)
         except (ValueError, TypeError) as error:
             errors.append(error)
             continue
@@ -102,11 +103,13 @@ def _remove_networks(estimator: Any) -> Any:
     return estimator[:index] if index else None
 
 
-def _try_estimator(trial: Any, data: Data, split: Split, estimator: Any) -> None:
-    """Raise a `ValueError` if `trial` fails on any row, or passes text or NaN to a classifier."""
+def _try_estimator(trial: Any, data: Data, split: Split, is_complete: bool) -> None:
+    """Raise a `ValueError` if `trial` fails on any row, or passes text or NaN to a classifier.
+
+    Unless it `is_complete`, its output goes to a network, which accepts both.
+    """
     with warnings.catch_warnings(action="ignore"):
         all_rows = split._replace(test=np.r_[split.test, split.val])
         codes = run_fold(trial, data, all_rows).get("codes")
-    is_final_output = codes is not None and _remove_networks(estimator) is estimator
-    if is_final_output and not np.isfinite(np.asarray(codes, float)).all():
+    if is_complete and codes is not None and not np.isfinite(np.asarray(codes, float)).all():
         raise ValueError("its output has missing or infinite values")

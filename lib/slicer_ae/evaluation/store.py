@@ -137,15 +137,15 @@ def cross_validate(
     }
     matches = (_FILE_NAME.search(str(path)) for path in store.glob("*.npz"))
     paths = {m.groups(): Path(m.string) for m in matches if m and is_zipfile(m.string)}
-    network_keys = {key for (name, _), key in keys.items() if specs[name].uses_keras}
+    networks = {name: spec for name, spec in specs.items() if spec.uses_keras}
+    network_keys = {key for (name, _), key in keys.items() if name in networks}
     device_keys = dict.fromkeys(specs, "")
     if network_keys and train:
         device = get_worker_device(scheduler)
-    for name, spec in specs.items():
-        if spec.uses_keras and train and numbers:
+        for name, spec in networks.items():
             device_keys[name] = (device if scheduler else select_device(device, spec, data)).key
-        elif spec.uses_keras:
-            device_keys[name] = _find_stored_device(store, network_keys, paths)
+    elif network_keys:
+        device_keys |= dict.fromkeys(networks, _find_stored_device(store, network_keys, paths))
     entries = {pair: (key, device_keys[pair[0]]) for pair, key in keys.items()}
     missing = {entry: pair for pair, entry in entries.items() if entry not in paths}
     if missing and not train:

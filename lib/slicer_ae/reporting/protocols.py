@@ -15,7 +15,7 @@ from ..evaluation.classifiers import ClassifierSuite
 from ..evaluation.fold import Data
 from ..evaluation.metrics import select_positive_class
 from ..evaluation.significance import has_same_rows
-from ..evaluation.splits import Split, convert_splits
+from ..evaluation.splits import Split
 from ..evaluation.store import Fold, cross_validate
 from ..utils.files import make_scratch_directory
 from .comparison import ClassifierComparison, Comparison
@@ -101,7 +101,7 @@ def compare_features(
         if duplicates := sorted(features.keys() & set(recorded_scores["features"])):
             raise InputError(f"{recorded} has {format_list(duplicates)} already. Rename yours.")
         if is_default:
-            splits = convert_splits(recorded_splits, data.y, data.groups, seed, validation=True)
+            splits = recorded_splits
     splits = resolve_splits(data, folds, repeats, seed, splits, validation=True)
     if recorded is not None and not (
         len(splits) <= len(recorded_splits) and all(map(has_same_rows, splits, recorded_splits))
