@@ -49,13 +49,17 @@ class CustomLossModel(SlicerModel):
         reconstruction = AutoencoderModel.compute_loss(self, x, y, y_pred, None)
         return reconstruction + tracked(self.lssvm, class_loss, x)
 
+    def get_loss_input_widths(self) -> list[int]:
+        """Return the column counts of the signs, the scores and the codes."""
+        return [self.head.units, self.head.units, self.head.kernel.shape[0]]
+
     def track_loss_variables(self) -> None:
         """Make every `keras.Variable` that the class loss reads a weight of this model.
 
         A variable that outlives a fit, such as a global one, is reset to its first value.
         Otherwise one fold would start from what another had learned from its test rows.
         """
-        shapes = [(self.batch_size, n) for n in (*[self.head.units] * 2, self.head.kernel.shape[0])]
+        shapes = [(self.batch_size, n) for n in self.get_loss_input_widths()]
         arguments = [*map(ops.ones, shapes), 1.0]
         try:
             with _ReadRecorder() as recorder:

@@ -123,8 +123,7 @@ def derive_labels(frame: pd.DataFrame, request: ReadRequest) -> pd.DataFrame:
 def validate_form_completion(frame: pd.DataFrame, request: ReadRequest) -> pd.DataFrame:
     """Reject outcomes from an incomplete REDCap form, whose empty checkboxes are exported as 0."""
     outcomes = {request.label_column, *request.list_columns(FOLLOW_UP)}
-    filtered = [name for name, _ in request.options.parse_conditions()]
-    accepted = match_names(request.columns, [*request.options.keep, *filtered])
+    accepted = request.list_accepted_columns()
     form_columns: list[str] = []
     for name in request.table_columns:
         if not re.search(r"_complete$|^Complete\?$", name):

@@ -200,6 +200,11 @@ class ReadRequest:
         """
         return [name for name, role in self.roles.items() if role in roles]
 
+    def list_accepted_columns(self) -> list[str]:
+        """List the columns that `keep` or `where` names, whose values the user has decided on."""
+        filtered = [name for name, _ in self.options.parse_conditions()]
+        return match_names(self.columns, [*self.options.keep, *filtered])
+
     def _match_columns(self, patterns: Sequence[str], is_required: bool) -> list[str]:
         """Match the cohort's columns or, where none matches, the images' columns."""
         known, names = set(self.columns), []

@@ -80,8 +80,7 @@ def validate_image_kinds(frame: pd.DataFrame, request: ReadRequest) -> pd.DataFr
     """Reject lateral, CT or unprocessed images among others, unless `where` or `keep` decides."""
     if FILE not in frame:
         return frame
-    declared = [*request.options.keep, *(name for name, _ in request.options.parse_conditions())]
-    accepted, ambiguities = set(match_names(request.columns, declared)), []
+    accepted, ambiguities = request.list_accepted_columns(), []
     for names, other_kinds in _OTHER_IMAGE_KINDS.items():
         for name in (n for n in request.columns if re.fullmatch(names, to_snake_case(n))):
             is_other = normalize_values(frame[name]).astype("str").str.fullmatch(other_kinds)

@@ -32,7 +32,7 @@ def describe_class_loss(model: Any, row_counts: Sequence[int | None]) -> tuple[s
             compute_loss, [scores, codes, *(values[i] for i in trainable)]
         )
 
-    widths = [model.head.units, model.head.units, model.head.kernel.shape[0]]
+    widths = model.get_loss_input_widths()
     value_specs = [keras.KerasTensor(variable.shape, variable.dtype) for variable in variables]
     try:
         return tuple(

@@ -17,7 +17,7 @@ from ..utils import snapshots
 
 REFERENCE_MODULES = (layers, losses, models, custom_loss, training)
 # `hash_reference_modules()` for the code that tests/test_optimized.py compares with this package.
-VERIFIED_HASH = "05416972e0af0f91754e"
+VERIFIED_HASH = "df86f19cfbd062e13022"
 
 _Conv, _Deconv = keras.layers.Conv2D, keras.layers.Conv2DTranspose
 _STOCK_LAYER_NAMES = (

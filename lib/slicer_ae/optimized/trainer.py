@@ -75,6 +75,10 @@ def _train_reference(job: Job, device: Device, reason: object) -> Outcome:
     for variable, value in initial_values:
         variable.assign(value)
     job.optimizer = type(job.optimizer).from_config(job.optimizer.get_config())
+    return _train_without_xla(job, device)
+
+
+def _train_without_xla(job: Job, device: Device) -> Outcome:
     return _train_reference(job, device._replace(kind="cpu"), "XLA cannot compile this model")
 
 
@@ -95,8 +99,7 @@ def _train_or_bisect(jobs: list[Job], device: Device, signature: Hashable) -> li
         return [_train_reference(job, device, reason) for job in jobs]
     except Exception as error:
         if backends.is_unsupported_by_xla(error):
-            device, message = device._replace(kind="cpu"), "XLA cannot compile this model"
-            return [_train_reference(job, device, message) for job in jobs]
+            return [_train_without_xla(job, device) for job in jobs]
         if len(jobs) == 1 or not backends.is_out_of_memory(error):
             raise
     halves = jobs[: len(jobs) // 2], jobs[len(jobs) // 2 :]
