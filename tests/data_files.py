@@ -30,13 +30,13 @@ def write_dicom(path, values, bits=12, photometric="MONOCHROME2", syntax=None, *
     file.save_as(path, enforce_file_format=True)
 
 
-def write_images(directory, names, headers=None):
+def write_images(directory, names, headers=None, seed=0):
     for n, name in enumerate(names):
         if name.endswith(".dcm"):
-            values = np.random.default_rng(n).integers(0, 4096, (16, 16))
+            values = np.random.default_rng(seed + n).integers(0, 4096, (16, 16))
             write_dicom(directory / name, values, PatientID=headers[n])
         else:
-            write_image(directory / name, n)
+            write_image(directory / name, seed + n)
     return directory
 
 

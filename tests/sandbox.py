@@ -13,7 +13,7 @@ import nbformat
 import numpy as np
 import pandas as pd
 import yaml
-from data_files import write_image
+from data_files import write_images
 from short_notebooks import find_tagged, replace_text
 
 ROOT = Path(__file__).parents[1]
@@ -106,11 +106,6 @@ def shrink_notebook(path, is_abridged):
     nbformat.write(notebook, path)
 
 
-def write_images(directory, names, seed=0):
-    for index, name in enumerate(names):
-        write_image(directory / name, seed + index)
-
-
 def write_named_sets(directory):
     for name, classes in {"covidgr": "NP", "kermany-pneumonia": ["NORMAL", "PNEUMONIA"]}.items():
         names = [f"{classes[y]}/{n}.png" for n, y in zip(IDS, IS_POSITIVE, strict=True)]
@@ -131,7 +126,9 @@ def write_guide_files(directory):
     table = pd.DataFrame({"file": names, "label": labels, "patient": IDS})
     table.to_csv(directory / "scans/labels.csv", index=False)
     write_images(directory / "later", ["900_1.png"], seed=100)
-    write_images(directory / "other-hospital", [name.replace("/", "/5") for name in names], 200)
+    write_images(
+        directory / "other-hospital", [name.replace("/", "/5") for name in names], seed=200
+    )
 
     def write_sheet(name, **columns):
         pd.DataFrame(columns).to_csv(directory / name, index=False)
@@ -141,7 +138,7 @@ def write_guide_files(directory):
 
     def write_published(pattern, seed):
         names = [pattern.format(n) for n in IDS]
-        write_images(directory, names, seed)
+        write_images(directory, names, seed=seed)
         return names
 
     age, crp, lab = rng.integers(20, 90, (3, PATIENT_COUNT))

@@ -248,19 +248,6 @@ def test_copying_notebooks_restores_a_deleted_file_beside_an_edited_one(tmp_path
     assert "left unchanged: 01_xrays.ipynb" in capsys.readouterr().out
 
 
-def test_a_gpu_that_fails_the_convolution_is_hidden(tmp_path, monkeypatch):
-    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'GPU 0: mock'\n")
-    (tmp_path / "nvidia-smi").chmod(0o755)
-    monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5,7")
-    monkeypatch.setitem(device._PROBE_SCRIPTS, "tensorflow", "print('0 9 Mock A\\n2 8 Mock B')")
-    found = device.get_device()
-    assert (found.gpu_names, found.precision) == (("Mock A", "Mock B"), "tensorfloat32")
-    assert (
-        device.get_gpu_ids(found) == ["3", "7"] and os.environ["CUDA_DEVICE_ORDER"] == "PCI_BUS_ID"
-    )
-
-
 @pytest.mark.parametrize(
     ("tool", "expected"), [("uv", "venv"), ("conda", "create"), (None, "needs")]
 )

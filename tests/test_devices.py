@@ -53,6 +53,16 @@ def test_fusing_and_packing_need_tensor_float(
     assert (pack, len(groups)) == ((8, 1) if is_cheap else (1, 5))
 
 
+def test_a_gpu_that_fails_the_convolution_is_hidden(simulate_probe, monkeypatch):
+    simulate_probe("print('0 9 Mock A\\n2 8 Mock B')")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5,7")
+    found = device.get_device()
+    assert (found.gpu_names, found.precision) == (("Mock A", "Mock B"), "tensorfloat32")
+    assert (
+        device.get_gpu_ids(found) == ["3", "7"] and os.environ["CUDA_DEVICE_ORDER"] == "PCI_BUS_ID"
+    )
+
+
 def test_unavailable_precision_raises(simulate_probe, monkeypatch):
     simulate_probe("print('0 7 V100')")
     monkeypatch.setenv("SLICER_AE_PRECISION", "tensorfloat32")

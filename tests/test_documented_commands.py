@@ -11,8 +11,9 @@ from unittest.mock import MagicMock
 import nbformat
 import pytest
 import requests
+from data_files import write_images
 from requests.adapters import HTTPAdapter, Retry
-from sandbox import ROOT, Sandbox, stop_group, write_images
+from sandbox import ROOT, Sandbox, stop_group
 from slicer_ae import cli
 from slicer_ae.notebook.config import require_known
 
