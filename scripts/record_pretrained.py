@@ -1,4 +1,4 @@
-"""Trains the basic autoencoder and Slicer on split 0, and saves them for `load_pretrained`.
+"""Trains the basic autoencoder and Slicer on split 0, and saves both models.
 
     python scripts/record_pretrained.py --out runs/pretrained
 
